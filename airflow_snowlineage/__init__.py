@@ -1,0 +1,47 @@
+"""Column lineage for Airflow tasks, as Snowflake recorded it in ACCESS_HISTORY.
+
+Public names load on first use: Airflow imports providers before its configuration exists,
+and ``snowlineage convert`` runs without importing Airflow.
+"""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from airflow_snowlineage.attach import attach_lineage
+    from airflow_snowlineage.capture.manual import record_query_ids
+    from airflow_snowlineage.collector import collector_dag
+    from airflow_snowlineage.errors import SnowlineageError
+    from airflow_snowlineage.operators.extract import ExtractLineageOperator
+    from airflow_snowlineage.operators.sql import SnowflakeLineageOperator
+    from airflow_snowlineage.sensors.access_history import AccessHistorySensor
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "AccessHistorySensor",
+    "ExtractLineageOperator",
+    "SnowflakeLineageOperator",
+    "SnowlineageError",
+    "attach_lineage",
+    "collector_dag",
+    "record_query_ids",
+]
+
+_HOMES = {
+    "AccessHistorySensor": "sensors.access_history",
+    "ExtractLineageOperator": "operators.extract",
+    "SnowflakeLineageOperator": "operators.sql",
+    "SnowlineageError": "errors",
+    "attach_lineage": "attach",
+    "collector_dag": "collector",
+    "record_query_ids": "capture.manual",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -1,0 +1,70 @@
+"""The ``snowlineage`` command: finds each subcommand, and turns errors into messages."""
+
+from __future__ import annotations
+
+import os
+import sys
+from importlib import import_module
+
+import click
+
+from airflow_snowlineage import __version__
+from airflow_snowlineage.errors import SnowlineageError
+
+# A subcommand's module loads only when it runs, so `convert` never waits for Airflow.
+_MODULES = {
+    "convert": "convert",
+    "query": "query",
+    "load": "load",
+    "backfill": "backfill",
+    "status": "status",
+    "doctor": "doctor",
+    "prune": "prune",
+    "emit": "emit",
+    "upstream": "trace",
+    "downstream": "trace",
+    "show": "show",
+    "diff": "diff",
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_MODULES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _MODULES:
+            return None
+        module = import_module(f"{__package__}.{_MODULES[cmd_name]}")
+        command: click.Command = getattr(module, cmd_name)
+        return command
+
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            raise  # Click ends quietly when a reader such as `head` has seen enough.
+        except (click.ClickException, click.Abort, click.exceptions.Exit):
+            raise
+        except (SnowlineageError, OSError) as error:
+            message = str(error)
+        except Exception as error:
+            if os.environ.get("SNOWLINEAGE_TRACEBACK"):
+                raise
+            message = (
+                f"unexpected {type(error).__name__}: {error}. This is a bug. "
+                "Set SNOWLINEAGE_TRACEBACK=1 to see where, and please report it."
+            )
+        click.echo(f"snowlineage: {message}", err=True)
+        sys.exit(2)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="snowlineage")
+def main() -> None:
+    """Column lineage from Snowflake's ACCESS_HISTORY.
+
+    \b
+    Example:
+      snowlineage convert access_history.csv
+    """

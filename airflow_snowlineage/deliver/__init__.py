@@ -1,0 +1,1 @@
+"""Lineage on its way out: events to a transport, artifacts to a path."""

@@ -1,0 +1,1 @@
+"""Rows, from Snowflake or from an exported file."""

@@ -1,0 +1,1 @@
+"""Hooks, which hand Airflow's connections down to the layers that know nothing of Airflow."""

@@ -1,0 +1,1 @@
+"""From ACCESS_HISTORY rows to edges. Pure: no I/O."""

@@ -1,0 +1,152 @@
+"""The nouns of lineage: datasets, columns, edges, and the statements and writes that hold them."""
+
+from __future__ import annotations
+
+from datetime import datetime
+from enum import StrEnum
+
+from msgspec import Struct
+
+WHOLE = ""
+"""The column name that stands for a whole object: a stage, a function, a table loaded by COPY."""
+
+
+class Space(StrEnum):
+    """Snowflake lets a table, a stage and a function share one name. This tells them apart."""
+
+    RELATION = "relation"
+    STAGE = "stage"
+    FUNCTION = "function"
+    LOCATION = "location"
+
+
+class Dataset(Struct, frozen=True, order=True, cache_hash=True, gc=False):
+    """Something that is read or written. A view that becomes a table stays the same dataset."""
+
+    parts: tuple[str, ...]
+    """Unquoted, in Snowflake's own case. Usually database, schema, object; a location is a URL."""
+    space: Space = Space.RELATION
+
+
+class Column(Struct, frozen=True, order=True, cache_hash=True, gc=False):
+    dataset: Dataset
+    name: str
+
+
+class Sources(StrEnum):
+    """The three views of a graph."""
+
+    COMBINED = "combined"
+    DIRECT = "direct"
+    BASE = "base"
+
+
+class Basis(StrEnum):
+    """Why an edge is known. It decides which views show the edge."""
+
+    RECORDED = "recorded"
+    """Into the written column, from a source that is both direct and base."""
+    DIRECT = "direct"
+    """Into the written column, from a view, stream or function that the statement named."""
+    BASE = "base"
+    """Into the written column, from a base that a proven hop leads to one of its sources."""
+    BASE_PARSED = "base_parsed"
+    """Into the written column, from a base that only a parsed hop leads to one of its sources."""
+    UNRESOLVED = "unresolved"
+    """Into the written column, from a base whose way there is not known."""
+    PROVEN = "proven"
+    """A hop from a base into a view's column, which the row itself proves."""
+    PARSED = "parsed"
+    """A hop from a base into a view's column, read from the view's definition."""
+
+
+class Evidence(StrEnum):
+    """What a view of the graph says of an edge, strongest first."""
+
+    RECORDED = "recorded"
+    PROVEN = "proven"
+    PARSED = "parsed"
+    UNRESOLVED = "unresolved"
+
+
+SHOWN: dict[Sources, dict[Basis, Evidence]] = {
+    Sources.DIRECT: dict.fromkeys((Basis.RECORDED, Basis.DIRECT), Evidence.RECORDED),
+    Sources.BASE: dict.fromkeys(
+        (Basis.RECORDED, Basis.BASE, Basis.BASE_PARSED, Basis.UNRESOLVED), Evidence.RECORDED
+    ),
+    Sources.COMBINED: {
+        Basis.RECORDED: Evidence.RECORDED,
+        Basis.DIRECT: Evidence.RECORDED,
+        Basis.PROVEN: Evidence.PROVEN,
+        Basis.PARSED: Evidence.PARSED,
+        Basis.UNRESOLVED: Evidence.UNRESOLVED,
+    },
+}
+"""For each view, the edges that it shows and the evidence that it gives them."""
+
+
+class Edge(Struct, frozen=True, order=True, gc=False):
+    """Data went from one column to another. Either end may be a WHOLE object."""
+
+    source: Column
+    target: Column
+    basis: Basis
+
+
+class Flow(Struct, frozen=True, cache_hash=True):
+    """What fed one dataset. It has no time and no IDs, so repeats of a statement share one."""
+
+    target: Dataset
+    columns: tuple[str, ...] = ()
+    """The written columns, with or without a source, in the table's order as far as known."""
+    edges: frozenset[Edge] = frozenset()
+    """The edges into the target, and the hops into the views that it read."""
+    indirect: frozenset[Column] = frozenset()
+    """Columns that were read but fed no column: filters and join keys."""
+    kinds: frozenset[tuple[Dataset, str]] = frozenset()
+    """Each dataset's domain in lower case: "table", "view", "dynamic table", "stage" and so on."""
+    incomplete: bool = False
+    """Snowflake cut the row short, so edges may be missing."""
+
+
+class Effect(StrEnum):
+    """What a write did to the rows that were in its target before."""
+
+    ADD = "add"
+    REPLACE = "replace"
+    """Created, replaced, overwritten, truncated or swapped: earlier edges are retired."""
+    DROP = "drop"
+    """Dropped or renamed away: earlier edges are retired, and the name is gone."""
+
+
+class Write(Struct, frozen=True):
+    """A change to one dataset under the name that people know, once the rules of time have run."""
+
+    flow: Flow
+    at: datetime
+    """When the statement began, in UTC."""
+    query_ids: tuple[str, ...]
+    """The statement that wrote, after any that were folded into it."""
+    effect: Effect = Effect.ADD
+
+
+class Field(Struct, frozen=True):
+    """A column of a dataset's full schema."""
+
+    name: str
+    type: str
+
+
+class Graph(Struct, frozen=True):
+    """One view of some lineage: all that a format needs in order to draw it."""
+
+    sources: Sources
+    edges: dict[tuple[Column, Column], Evidence]
+    """Source and target, sorted."""
+    indirect: tuple[tuple[Column, Dataset], ...]
+    """A column that was only filtered or joined on, and the dataset then written; sorted."""
+    columns: dict[Dataset, tuple[str, ...]]
+    """Every dataset, sorted, with its columns in table order as far as known. Never WHOLE."""
+    kinds: dict[Dataset, str]
+    incomplete: frozenset[Dataset] = frozenset()
+    """Written datasets whose edges may be missing."""

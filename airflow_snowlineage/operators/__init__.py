@@ -1,0 +1,1 @@
+"""Operators that record and publish lineage."""

@@ -1,0 +1,1 @@
+"""Attempts, their queries, lineage and the outbox, in SQLite or PostgreSQL."""

@@ -1,0 +1,92 @@
+"""What tasks tell the store, and what the store says of them."""
+
+from __future__ import annotations
+
+from datetime import datetime
+from enum import StrEnum
+
+from msgspec import Struct
+
+
+class QueryState(StrEnum):
+    PENDING = "pending"
+    PARTIAL = "partial"
+    """A procedure or script, whose children may still come."""
+    RESOLVED = "resolved"
+    NO_LINEAGE = "no_lineage"
+    FAILED = "failed"
+    ROLLED_BACK = "rolled_back"
+    EXPIRED = "expired"
+    """Overdue. A row that comes later still upgrades it."""
+
+
+WAITING = frozenset({QueryState.PENDING, QueryState.PARTIAL})
+
+
+class AttemptKey(Struct, frozen=True, order=True):
+    """One try of one task instance."""
+
+    dag_id: str
+    run_id: str
+    task_id: str
+    map_index: int = -1
+    try_number: int = 1
+
+
+class Scope(Struct, frozen=True):
+    """Which attempts are meant. A part that is None matches any."""
+
+    dag_id: str | None = None
+    run_id: str | None = None
+    task_id: str | None = None
+    map_index: int | None = None
+
+
+class Query(Struct, frozen=True, omit_defaults=True):
+    """A statement that a task sent."""
+
+    query_id: str
+    account: str
+    """See :func:`account_key`. Empty when not known: every account is then asked."""
+    started_at: datetime
+    """By the worker's clock, no later than the statement began."""
+    ended_at: datetime
+    """By the worker's clock, when the ID was seen. An asynchronous statement runs on."""
+    state: QueryState = QueryState.PENDING
+    reason: str = ""
+    """Why it has no lineage, as a phrase for people."""
+    may_have_children: bool = False
+    """It is a CALL, a script or a multi-statement request."""
+    sql: str | None = None
+    """Only with ``include_sql``."""
+
+
+class ParentRun(Struct, frozen=True):
+    """The run that Airflow's OpenLineage provider emitted for an attempt, and its root."""
+
+    namespace: str
+    job_name: str
+    run_id: str
+    root_namespace: str
+    root_job_name: str
+    root_run_id: str
+
+
+class Report(Struct, frozen=True, omit_defaults=True):
+    """What a task's process knows of its attempt. Reports of one attempt merge, in any order."""
+
+    key: AttemptKey
+    started_at: datetime
+    closed_at: datetime | None = None
+    """None while the attempt is open: at its first statement, and on deferral."""
+    queries: tuple[Query, ...] = ()
+    tag: str | None = None
+    """The token in QUERY_TAG by which statements that were not seen here can be found."""
+    gap: str = ""
+    """Why some statements may be missing from ``queries``, if any may."""
+    parent: ParentRun | None = None
+
+
+def account_key(account: str) -> str:
+    """One spelling for an account, with or without its region, in any case."""
+    return account.split(".", maxsplit=1)[0].lower().replace("_", "-")

@@ -1,0 +1,1 @@
+"""The trigger that the sensor defers to."""

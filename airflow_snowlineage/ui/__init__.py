@@ -1,0 +1,1 @@
+"""Lineage pages and JSON routes, served by Airflow's API server."""

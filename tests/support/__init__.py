@@ -1,0 +1,1 @@
+"""What tests share: outside data, real servers, a real Airflow."""

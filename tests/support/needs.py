@@ -1,0 +1,34 @@
+"""Programs that some tests need. Without one, those tests skip and say which."""
+
+import shutil
+import socket
+from pathlib import Path
+
+import pytest
+
+
+def _program(label, *names):
+    for name in names:
+        if found := shutil.which(name):
+            return Path(found)
+    return pytest.skip(f"{label} is not installed")
+
+
+def chromium():
+    return _program("Chromium", "chromium", "chromium-browser", "google-chrome")
+
+
+def redis_server():
+    return _program("Redis", "redis-server")
+
+
+def postgres_bin():
+    """The folder that holds initdb, which Debian keeps off the PATH."""
+    debian = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"), reverse=True)
+    return _program("PostgreSQL", *map(str, debian), "initdb").resolve().parent
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]

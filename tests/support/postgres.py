@@ -1,0 +1,60 @@
+"""A throw-away PostgreSQL server on loopback."""
+
+import os
+import shutil
+import subprocess
+import tempfile
+import uuid
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import psycopg
+from sqlalchemy import URL
+
+from tests.support.needs import free_port, postgres_bin
+
+
+@dataclass
+class Postgres:
+    port: int
+
+    def new_database(self):
+        """Create an empty database, and return its SQLAlchemy URL."""
+        name = f"db_{uuid.uuid4().hex[:12]}"
+        with psycopg.connect(
+            host="127.0.0.1", port=self.port, user="postgres", autocommit=True
+        ) as admin:
+            admin.execute(f"CREATE DATABASE {name}")
+        return URL.create("postgresql+psycopg", "postgres", None, "127.0.0.1", self.port, name)
+
+
+def airflow_uri(url):
+    """The same database, as the value of an AIRFLOW_CONN_* variable."""
+    return str(url.set(drivername="postgres"))
+
+
+@contextmanager
+def running_postgres():
+    programs = postgres_bin()
+    folder = Path(tempfile.mkdtemp(prefix="snowlineage-postgres-"))
+    # PostgreSQL refuses to run as root.
+    user = "nobody" if os.geteuid() == 0 else None
+    if user:
+        shutil.chown(folder, user)
+
+    def run(program, *arguments):
+        command = [programs / program, "-D", folder / "data", *arguments]
+        subprocess.run(command, user=user, cwd=folder, check=True, capture_output=True)
+
+    port = free_port()
+    options = f"-h 127.0.0.1 -p {port} -k {folder} -c fsync=off -c max_connections=200"
+    try:
+        run("initdb", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--no-locale", "--no-sync")
+        run("pg_ctl", "-w", "-l", folder / "log", "-o", options, "start")
+        try:
+            yield Postgres(port)
+        finally:
+            run("pg_ctl", "-w", "-m", "immediate", "stop")
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
