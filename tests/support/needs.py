@@ -1,10 +1,11 @@
 """Programs that some tests need. Without one, those tests skip and say which."""
 
 import shutil
-import socket
 from pathlib import Path
 
 import pytest
+
+from demo.processes import free_port as free_port
 
 
 def _program(label, *names):
@@ -26,9 +27,3 @@ def postgres_bin():
     """The folder that holds initdb, which Debian keeps off the PATH."""
     debian = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"), reverse=True)
     return _program("PostgreSQL", *map(str, debian), "initdb").resolve().parent
-
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]

@@ -1,0 +1,1 @@
+"""The demo: the example DAGs under a real Airflow, against the simulated account."""
