@@ -1,0 +1,153 @@
+"""The options that commands share, and the way that they write their output."""
+
+from __future__ import annotations
+
+import os
+import stat
+import sys
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any, BinaryIO, TypeVar
+
+import click
+
+from airflow_snowlineage.errors import InputError
+from airflow_snowlineage.lineage.model import Graph, Sources
+
+_Command = TypeVar("_Command", bound=Callable[..., Any])
+
+GRAPH_FORMATS = ("mermaid", "json", "csv", "html")
+"""The formats that ``render_graph`` writes."""
+
+
+def to_option(*formats: str) -> Callable[[_Command], _Command]:
+    """``--to``, with the first of the formats as its default."""
+    return click.option(
+        "--to",
+        type=click.Choice(formats, case_sensitive=False),
+        default=formats[0],
+        show_default=True,
+        help="The output format.",
+    )
+
+
+sources_option = click.option(
+    "--sources",
+    type=click.Choice([view.value for view in Sources], case_sensitive=False),
+    default=Sources.COMBINED.value,
+    show_default=True,
+    callback=lambda _context, _option, value: Sources(value),
+    help="The objects that the SQL named (direct), the tables under them (base), or both, paired.",
+)
+level_option = click.option(
+    "--level",
+    type=click.Choice(["column", "table"], case_sensitive=False),
+    help="Show columns or only tables. By default columns, unless a Mermaid diagram would have "
+    "over 150 edges.",
+)
+indirect_option = click.option(
+    "--show-indirect",
+    is_flag=True,
+    help="Also show columns that were only filtered or joined on. JSON always lists them.",
+)
+output_option = click.option(
+    "-o",
+    "--output",
+    type=click.Path(path_type=Path, readable=False),
+    help="Write to this file, not to standard output. A failure leaves the file as it was.",
+)
+
+
+def tell(message: str) -> None:
+    """Say something to the person, apart from the output."""
+    click.echo(f"snowlineage: {message}", err=True)
+
+
+def render_graph(
+    graph: Graph,
+    to: str,
+    *,
+    level: str | None = None,
+    show_indirect: bool = False,
+    title: str = "Column lineage",
+) -> str:
+    """The graph in one of GRAPH_FORMATS. Only that format's module is imported."""
+    if to == "mermaid":
+        from airflow_snowlineage.formats.mermaid import draw
+
+        diagram = draw(graph, level, show_indirect)
+        for notice in diagram.notices:
+            tell(notice)
+        return diagram.text
+    if level == "table":
+        from airflow_snowlineage.lineage.graph import table_level
+
+        graph = table_level(graph)
+    if to == "json":
+        from airflow_snowlineage.formats.json import to_json
+
+        return to_json(graph)
+    if to == "csv":
+        from airflow_snowlineage.formats.csv import to_csv
+
+        return to_csv(graph, show_indirect)
+    from airflow_snowlineage.formats.html import to_html
+
+    return to_html(graph, title)
+
+
+def check_output(output: Path | None, inputs: Iterable[str] = ()) -> None:
+    """Refuse, before any work is done, an output that cannot be written or is also an input."""
+    if output is None or str(output) == "-":
+        return
+    if output.is_dir():
+        raise InputError(f"{output} is a folder. Give -o the name of a file.")
+    if not output.parent.is_dir():
+        raise InputError(f"there is no folder {output.parent}. Create it, or give -o another path.")
+    if not output.is_file():
+        return
+    for name in inputs:
+        try:
+            source = os.fstat(sys.stdin.fileno()) if name == "-" else Path(name).stat()
+        except OSError:
+            continue  # The reader says what is wrong with it.
+        if os.path.samestat(source, output.stat()):
+            raise InputError(f"{output} is also an input. Give -o another name.")
+
+
+def write_output(text: str | Iterable[str], output: Path | None) -> None:
+    """Write UTF-8 to standard output, or replace a file once all of the text is there."""
+    pieces = [text] if isinstance(text, str) else text
+    if output is None or str(output) == "-":
+        sys.stdout.flush()
+        _write(pieces, sys.stdout.buffer)
+        return
+    check_output(output)
+    try:
+        if output.exists() and not output.is_file():
+            with output.open("wb") as device:
+                _write(pieces, device)
+        else:
+            _replace(pieces, output.resolve())
+    except OSError as error:
+        raise InputError(
+            f"cannot write {output}: {error.strerror}. Give -o another path."
+        ) from error
+
+
+def _replace(pieces: Iterable[str], path: Path) -> None:
+    draft = path.with_name(f".snowlineage-{os.urandom(6).hex()}")
+    try:
+        with draft.open("xb") as file:
+            if path.exists():
+                draft.chmod(stat.S_IMODE(path.stat().st_mode))
+            _write(pieces, file)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _write(pieces: Iterable[str], file: BinaryIO) -> None:
+    for piece in pieces:
+        file.write(piece.encode(errors="backslashreplace"))
+    file.flush()

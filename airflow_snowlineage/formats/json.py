@@ -1,0 +1,74 @@
+"""A graph as JSON: the one shape that the command, the artifacts and the viewer share."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import msgspec
+
+from airflow_snowlineage.lineage.model import WHOLE, Column, Evidence, Graph
+
+
+def graph_document(graph: Graph) -> dict[str, Any]:
+    """The graph as plain lists and dicts. Every list is sorted, except a dataset's columns."""
+    edges: dict[tuple[tuple[str, ...], tuple[str, ...]], Evidence] = {}
+    object_edges = []
+    for (source, target), evidence in graph.edges.items():
+        if WHOLE in (source.name, target.name):
+            object_edges.append({"source": _end(source), "target": _end(target), **_why(evidence)})
+        else:
+            edges.setdefault((_path(source), _path(target)), evidence)
+    return {
+        "sources": graph.sources.value,
+        "datasets": [
+            {
+                "name": list(dataset.parts),
+                "space": dataset.space.value,
+                "kind": graph.kinds.get(dataset) or "unknown",
+                "columns": list(columns),
+                "incomplete": dataset in graph.incomplete,
+            }
+            for dataset, columns in graph.columns.items()
+        ],
+        "edges": [
+            {"source": list(source), "target": list(target), **_why(evidence)}
+            for (source, target), evidence in sorted(edges.items())
+        ],
+        "object_edges": object_edges,
+        "indirect": [
+            {"source": _end(source), "target": _end(Column(target, WHOLE))}
+            for source, target in graph.indirect
+        ],
+    }
+
+
+def to_json(graph: Graph) -> str:
+    """The graph's document with one entry a line, which suits both `grep` and `diff`."""
+    members = []
+    for key, value in graph_document(graph).items():
+        if isinstance(value, list) and value:
+            entries = ",\n    ".join(map(_one_line, value))
+            members.append(f'  "{key}": [\n    {entries}\n  ]')
+        else:
+            members.append(f'  "{key}": {_one_line(value)}')
+    return "{\n" + ",\n".join(members) + "\n}\n"
+
+
+def _one_line(value: object) -> str:
+    return msgspec.json.format(msgspec.json.encode(value), indent=0).decode()
+
+
+def _path(column: Column) -> tuple[str, ...]:
+    return (*column.dataset.parts, column.name)
+
+
+def _end(column: Column) -> dict[str, Any]:
+    return {
+        "name": list(column.dataset.parts),
+        "space": column.dataset.space.value,
+        "column": None if column.name == WHOLE else column.name,
+    }
+
+
+def _why(evidence: Evidence) -> dict[str, Any]:
+    return {"resolved": evidence is not Evidence.UNRESOLVED, "evidence": evidence.value}
