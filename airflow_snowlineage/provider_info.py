@@ -33,5 +33,8 @@ def get_provider_info() -> dict[str, Any]:
         "plugins": [
             {"name": "snowlineage", "plugin-class": "airflow_snowlineage.plugin.SnowlineagePlugin"}
         ],
-        "extra-links": ["airflow_snowlineage.links.LineageLink"],
+        "extra-links": [
+            "airflow_snowlineage.links.LineageLink",
+            "airflow_snowlineage.links.RunLineageLink",
+        ],
     }
