@@ -1,0 +1,190 @@
+"""The account's objects. Names are resolved here; DuckDB only ever sees object IDs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from datetime import datetime
+from itertools import count
+from typing import NamedTuple, TypeVar
+
+from sqlglot import exp
+
+from airflow_snowlineage.sandbox.errors import SqlError, compilation_error, missing
+from airflow_snowlineage.sandbox.session import Row, now
+from airflow_snowlineage.sandbox.text import display
+
+Name = tuple[str, ...]
+Tree = TypeVar("Tree", bound=exp.Expr)
+
+# Objects of one family share a namespace. Any domain not listed is a family of its own.
+RELATION = "Object"
+_FAMILIES = {
+    "Table": RELATION,
+    "View": RELATION,
+    "Materialized view": RELATION,
+    "Dynamic table": RELATION,
+}
+_NAME_LENGTHS = {"Database": 1, "Schema": 2}
+
+
+class Place(NamedTuple):
+    """Where a name is resolved: the current database and schema, and whose temporary objects show."""
+
+    database: str | None
+    schema: str | None
+    session: int | None = None
+
+
+@dataclass
+class Column:
+    id: int
+    name: str
+    type: str
+    """DuckDB's name for it."""
+    deleted: datetime | None = None
+
+
+@dataclass(eq=False)
+class Entity:
+    """A database, schema, table, view, stage, file format or procedure."""
+
+    id: int
+    domain: str
+    name: Name
+    session: int | None = None
+    """The owner of a temporary object."""
+    columns: list[Column] = field(default_factory=list)
+    dropped_columns: list[Column] = field(default_factory=list)
+    definition: str = ""
+    """The CREATE statement, as it was written."""
+    query: exp.Expr | None = None
+    """A view's query, with its names unresolved."""
+    options: dict[str, str] = field(default_factory=dict)
+    created: datetime = field(default_factory=now)
+    altered: datetime = field(default_factory=now)
+    deleted: datetime | None = None
+
+    @property
+    def family(self) -> str:
+        return family_of(self.domain)
+
+    @property
+    def storage(self) -> str:
+        return f"_OBJECT_{self.id}"
+
+    def column(self, name: str) -> Column:
+        for column in self.columns:
+            if column.name == name:
+                return column
+        raise compilation_error(904, f"invalid identifier '{display(name)}'")
+
+    def reference(self) -> Row:
+        """Name the object as ACCESS_HISTORY does."""
+        return {"objectDomain": self.domain, "objectId": self.id, "objectName": display(*self.name)}
+
+
+def family_of(domain: str) -> str:
+    return _FAMILIES.get(domain, domain)
+
+
+def parts_of(table: exp.Expr) -> Name:
+    return tuple(table.text(part) for part in ("catalog", "db", "this") if table.text(part))
+
+
+def qualified(parts: Name, place: Place, family: str = RELATION) -> Name:
+    name = (*place[: max(0, _NAME_LENGTHS.get(family, 3) - len(parts))], *parts)
+    for part, kind, code in zip(name, ("database", "schema"), (90105, 90106), strict=False):
+        if part is None:
+            advice = f"Call 'USE {kind.upper()}', or use a qualified name."
+            raise SqlError(code, "22000", f"This session does not have a current {kind}. {advice}")
+    return tuple(map(str, name))
+
+
+class Catalog:
+    def __init__(self) -> None:
+        self.ids = count(1001)
+        self._live: dict[tuple[str, Name, int | None], Entity] = {}
+        self._by_storage: dict[str, Entity] = {}
+
+    def __iter__(self) -> Iterator[Entity]:
+        return iter(list(self._live.values()))
+
+    def new(self, domain: str, name: Name, session: int | None = None) -> Entity:
+        """Make an object that no name leads to until it is added."""
+        entity = Entity(next(self.ids), domain, name, session)
+        self._by_storage[entity.storage] = entity
+        return entity
+
+    def add(self, entity: Entity) -> None:
+        self._live[entity.family, entity.name, entity.session] = entity
+
+    def remove(self, entity: Entity) -> None:
+        del self._live[entity.family, entity.name, entity.session]
+
+    def exactly(self, family: str, name: Name, session: int | None = None) -> Entity | None:
+        return self._live.get((family, name, session))
+
+    def find(self, parts: Name, place: Place, family: str = RELATION) -> Entity | None:
+        name = qualified(parts, place, family)
+        return self.exactly(family, name, place.session) or self.exactly(family, name)
+
+    def get(self, parts: Name, place: Place, family: str = RELATION) -> Entity:
+        if entity := self.find(parts, place, family):
+            return entity
+        raise missing(family, display(*qualified(parts, place, family)))
+
+    def ensure(self, name: Name) -> None:
+        """Create a database and schema if they are missing."""
+        for domain, length in _NAME_LENGTHS.items():
+            if not self.exactly(domain, name[:length]):
+                self.add(self.new(domain, name[:length]))
+
+    def stored(self, table: exp.Expr) -> Entity | None:
+        """Return the object behind a table in a resolved tree."""
+        return self._by_storage.get(table.name) if isinstance(table, exp.Table) else None
+
+    def resolve(self, tree: Tree, place: Place) -> Tree:
+        """Copy a tree, with each table under its storage name and aliased to the name it had."""
+        tree = tree.copy()
+        for table in list(tree.find_all(exp.Table)):
+            if (
+                isinstance(table.this, exp.Identifier)
+                and not self.stored(table)
+                and not _is_cte(table)
+            ):
+                point_at(table, self.get(parts_of(table), place))
+        for column in tree.find_all(exp.Column):
+            column.set("catalog", None)
+            column.set("db", None)
+        return tree
+
+    def view_query(self, view: Entity) -> exp.Expr | None:
+        """Resolve a view's query as of now, in the view's own schema."""
+        return view.query and self.resolve(
+            view.query, Place(view.name[0], view.name[1], view.session)
+        )
+
+
+def point_at(table: exp.Table, entity: Entity) -> None:
+    if not table.alias:
+        table.set("alias", exp.TableAlias(this=exp.to_identifier(entity.name[-1], quoted=True)))
+    table.set("this", exp.to_identifier(entity.storage))
+    table.set("db", None)
+    table.set("catalog", None)
+
+
+def _is_cte(table: exp.Table) -> bool:
+    node: exp.Expr = table
+    while not table.db and (parent := node.parent):
+        if isinstance(
+            parent, exp.With
+        ):  # A CTE sees those before it, and itself only if recursive.
+            visible = parent.expressions[: (node.index or 0) + bool(parent.recursive)]
+        else:
+            clause = parent.args.get("with_")
+            visible = clause.expressions if clause and clause is not node else []
+        if any(cte.alias == table.name for cte in visible):
+            return True
+        node = parent
+    return False
