@@ -87,6 +87,56 @@ class Report(Struct, frozen=True, omit_defaults=True):
     parent: ParentRun | None = None
 
 
+class Attempt(Struct, frozen=True, kw_only=True):
+    """An attempt as the store has it, or six hours of rows that have no task."""
+
+    id: int
+    key: AttemptKey | None
+    """None for rows that have no task."""
+    started_at: datetime
+    closed_at: datetime | None
+    abandoned_at: datetime | None
+    """When we stopped waiting for it to close."""
+    settled_at: datetime | None
+    """When nothing more was awaited. None again if it is reopened."""
+    gap: str
+    """Why some statements may be missing. An attempt with a gap is incomplete."""
+    tag: str | None
+    parent: ParentRun | None
+    revision: int
+    """Goes up whenever its lineage changes. 0 while it has never had any."""
+
+    @property
+    def is_open(self) -> bool:
+        return self.closed_at is None and self.abandoned_at is None
+
+
+class StoredQuery(Struct, frozen=True, kw_only=True):
+    query_id: str
+    attempt_id: int
+    account: str
+    parent_id: str | None
+    """The procedure or script that ran it."""
+    started_at: datetime
+    ended_at: datetime
+    state: QueryState
+    reason: str
+    may_have_children: bool
+    sql: str | None
+
+
+class Progress(Struct, frozen=True, kw_only=True):
+    """How far the attempts of a scope have come."""
+
+    counts: dict[QueryState, int]
+    """Queries by state. Every state is there."""
+    settled: bool
+    latest_by: datetime | None
+    """When it will have settled at the latest, if rounds keep running. None once it has."""
+    open_attempts: int
+    incomplete_attempts: int
+
+
 def account_key(account: str) -> str:
     """One spelling for an account, with or without its region, in any case."""
     return account.split(".", maxsplit=1)[0].lower().replace("_", "-")

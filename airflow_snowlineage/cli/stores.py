@@ -1,0 +1,70 @@
+"""The ``--store`` option, and opening the store that a command works on."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from airflow_snowlineage.errors import InputError
+from airflow_snowlineage.settings import SECTION, Settings
+
+if TYPE_CHECKING:
+    from sqlalchemy import URL
+
+    from airflow_snowlineage.store.store import Store
+
+store_option = click.option(
+    "--store",
+    "location",
+    metavar="PATH_OR_URL",
+    help="A SQLite file or a postgresql:// URL. By default, the store in Airflow's settings.",
+)
+
+
+@contextmanager
+def opened_store(location: str | None, *, create: bool = False) -> Iterator[tuple[Store, Settings]]:
+    """The store at ``location``, or else Airflow's.
+
+    With a location Airflow is not imported, and settings come from ``AIRFLOW__SNOWLINEAGE__*``
+    variables alone. A file named there must exist, unless ``create`` is set.
+    """
+    from airflow_snowlineage.store.store import Store
+
+    url: URL | str
+    if location is None:
+        with airflow_quietly():
+            from airflow_snowlineage import deployment
+
+            settings = deployment.read_settings()
+            url = deployment.store_url(settings)
+    else:
+        settings = Settings.read(lambda name: os.getenv(f"AIRFLOW__{SECTION}__{name}".upper()))
+        url = location if "://" in location else _file_url(Path(location).expanduser(), create)
+    with Store.open(url) as store:
+        yield store, settings
+
+
+@contextmanager
+def airflow_quietly() -> Iterator[None]:
+    """Import and call Airflow in here: it logs to standard output, which is for our answer."""
+    os.environ.setdefault("AIRFLOW__LOGGING__LOGGING_LEVEL", "WARNING")
+    with redirect_stdout(sys.stderr):
+        import airflow  # noqa: F401  Its log handlers keep the stream that they find now.
+
+        yield
+
+
+def _file_url(path: Path, create: bool) -> URL:
+    from sqlalchemy import URL
+
+    if not create and not path.exists():
+        raise InputError(
+            f"There is no store at {path}. Check the path, or make one with `snowlineage load`."
+        )
+    return URL.create("sqlite", database=str(path))

@@ -1,0 +1,69 @@
+"""Which attempt a query belongs to. It is always exactly one, and a task outranks a batch."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable
+from typing import Any
+
+from sqlalchemy import Connection, Row, select, union, update
+
+from airflow_snowlineage.store.records import QueryState
+from airflow_snowlineage.store.schema import attempts, batches, queries
+
+
+def claim_from_batches(conn: Connection, attempt_id: int, query_ids: Collection[str]) -> None:
+    """Give a task those of these queries, and of their descendants, that have no task yet."""
+    family = _family(conn, query_ids)
+    move(conn, [row.query_id for row in family if row.dag_id is None], attempt_id)
+
+
+def move(conn: Connection, query_ids: Collection[str], attempt_id: int) -> None:
+    if not query_ids:
+        return
+    touch(conn, query_ids)
+    for batch in batches(query_ids):
+        conn.execute(
+            update(queries).where(queries.c.query_id.in_(batch)).values(attempt_id=attempt_id)
+        )
+    mark_stale(conn, [attempt_id])
+
+
+def roll_back_descendants(conn: Connection, query_id: str, reason: str) -> None:
+    family = [row.query_id for row in _family(conn, [query_id])]
+    for batch in batches(family):
+        conn.execute(
+            update(queries)
+            .where(queries.c.query_id.in_(batch))
+            .values(state=QueryState.ROLLED_BACK, reason=reason, watched=False)
+        )
+    touch(conn, family)
+
+
+def touch(conn: Connection, query_ids: Iterable[str]) -> None:
+    """Note that the lineage of whichever attempts hold these queries may have changed."""
+    for batch in batches(query_ids):
+        owners = select(queries.c.attempt_id).where(queries.c.query_id.in_(batch)).distinct()
+        mark_stale(conn, conn.scalars(owners).all())
+
+
+def mark_stale(conn: Connection, attempt_ids: Iterable[int]) -> None:
+    for batch in batches(sorted(attempt_ids)):
+        conn.execute(
+            update(attempts).where(attempts.c.id.in_(batch)).values(stale=True, settled_at=None)
+        )
+
+
+def _family(conn: Connection, query_ids: Collection[str]) -> list[Row[Any]]:
+    """Those of these queries that are stored, and all their descendants."""
+    owned = select(queries.c.query_id, attempts.c.dag_id).join_from(queries, attempts)
+    links = (queries.c.query_id, queries.c.parent_id, queries.c.root_id)
+    found: dict[str, Row[Any]] = {}
+    asked: set[str] = set()
+    generation = set(query_ids)
+    while generation:
+        asked |= generation
+        for batch in batches(generation, 300):
+            rows = conn.execute(union(*(owned.where(link.in_(batch)) for link in links)))
+            found.update((row.query_id, row) for row in rows)
+        generation = found.keys() - asked
+    return list(found.values())

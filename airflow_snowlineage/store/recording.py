@@ -1,0 +1,133 @@
+"""Saving what a task reports. This runs in every task's process, so it stays small."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import msgspec
+from sqlalchemy import Connection, Row, select, update
+
+from airflow_snowlineage.store.records import WAITING, Query, QueryState, Report
+from airflow_snowlineage.store.schema import attempts, batches, dialect_insert, insert_new, queries
+
+NEVER_CLOSED = "the task ended without reporting its last statements"
+
+# When reports disagree about a query, the one that knows more wins, whichever came first.
+_CERTAINTY = {
+    QueryState.PENDING: 0,
+    QueryState.PARTIAL: 0,
+    QueryState.EXPIRED: 0,
+    QueryState.NO_LINEAGE: 1,
+    QueryState.RESOLVED: 2,
+    QueryState.ROLLED_BACK: 3,
+    QueryState.FAILED: 4,
+}
+
+
+def record(conn: Connection, report: Report) -> None:
+    """Merge a report into the store. Repeats, and any order, give the same result."""
+    attempt_id = _merge_attempt(conn, report)
+    for batch in batches(report.queries):
+        _merge_queries(conn, attempt_id, batch)
+
+
+def _merge_attempt(conn: Connection, report: Report) -> int:
+    key = msgspec.structs.asdict(report.key)
+    times = [report.closed_at or report.started_at, *(query.ended_at for query in report.queries)]
+    values: dict[str, Any] = {
+        "started_at": report.started_at,
+        "active_at": max(times),
+        "closed_at": report.closed_at,
+        "gap": report.gap,
+        "tag": report.tag,
+        "parent": report.parent and msgspec.json.encode(report.parent).decode(),
+    }
+    find = select(attempts).filter_by(**key).with_for_update()
+    known = conn.execute(find).first()
+    if known is None:
+        insert = dialect_insert(conn, attempts).on_conflict_do_nothing().returning(attempts.c.id)
+        if (attempt_id := conn.execute(insert, key | values).scalar()) is not None:
+            return int(attempt_id)
+        known = conn.execute(find).one()  # Another process got there first.
+
+    gaps = {gap for gap in (known.gap, report.gap) if gap != NEVER_CLOSED}
+    values = {
+        "started_at": min(known.started_at, report.started_at),
+        "active_at": max(known.active_at or known.started_at, *times),
+        "closed_at": max(filter(None, (known.closed_at, report.closed_at)), default=None),
+        "gap": max(gaps, default=""),
+        "tag": known.tag or report.tag,
+        "parent": known.parent or values["parent"],
+        "abandoned_at": None,
+        "settled_at": None,
+    }
+    if values["active_at"] != known.active_at:
+        values["tag_searched_in"] = ""
+    conn.execute(update(attempts).where(attempts.c.id == known.id), values)
+    return int(known.id)
+
+
+def _merge_queries(conn: Connection, attempt_id: int, reported: list[Query]) -> None:
+    insert_new(conn, queries, [_columns(query) | {"attempt_id": attempt_id} for query in reported])
+    find = select(queries).where(queries.c.query_id.in_([query.query_id for query in reported]))
+    stored = {row.query_id: row for row in conn.execute(find)}
+
+    elsewhere = [row.query_id for row in stored.values() if row.attempt_id != attempt_id]
+    parents = [query.query_id for query in reported if query.may_have_children]
+    if elsewhere or parents:
+        # Imported here because most tasks never need it.
+        from airflow_snowlineage.store.ownership import claim_from_batches
+
+        claim_from_batches(conn, attempt_id, {*elsewhere, *parents})
+
+    for query in reported:
+        if _merge_query(conn, stored[query.query_id], query):
+            stored[query.query_id] = conn.execute(
+                select(queries).filter_by(query_id=query.query_id)
+            ).one()
+
+
+def _merge_query(conn: Connection, known: Row[Any], query: Query) -> bool:
+    """Add what ``query`` knows to a stored row. Says whether that changed it."""
+    new = _columns(query)
+    changes = {
+        name: new[name]
+        for name in ("account", "sql", "may_have_children", "failed")
+        if new[name] and not getattr(known, name)
+    }
+    overrules = _CERTAINTY[new["state"]] > _CERTAINTY[known.state]
+    # A procedure whose own row was loaded from history may still have children to come.
+    reopens = "may_have_children" in changes and known.state != QueryState.ROLLED_BACK
+    if overrules or (reopens and new["watched"]):
+        changes |= {name: new[name] for name in ("state", "reason", "watched")}
+    elif "failed" in changes and known.state in WAITING:
+        changes["reason"] = new["reason"]
+    if not changes:
+        return False
+
+    conn.execute(update(queries).filter_by(query_id=known.query_id), changes)
+    if "state" in changes or "account" in changes:
+        from airflow_snowlineage.store.ownership import roll_back_descendants, touch
+
+        touch(conn, [known.query_id])
+        if changes.get("state") == QueryState.ROLLED_BACK:
+            roll_back_descendants(conn, known.query_id, query.reason)
+    return True
+
+
+def _columns(query: Query) -> dict[str, Any]:
+    failed = query.state == QueryState.FAILED
+    # What a procedure committed before it failed is still lineage.
+    state = QueryState.PARTIAL if failed and query.may_have_children else query.state
+    return msgspec.structs.asdict(query) | {
+        "state": state,
+        "failed": failed,
+        "watched": state in WAITING,
+        "reason": _storable(query.reason),
+        "sql": query.sql and _storable(query.sql),
+    }
+
+
+def _storable(text: str) -> str:
+    """Neither database takes a lone surrogate, and PostgreSQL takes no NUL."""
+    return text.encode(errors="replace").decode().replace("\0", "\ufffd")

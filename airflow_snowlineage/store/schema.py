@@ -1,0 +1,189 @@
+"""The store's core tables, and the few helpers that make SQLite and PostgreSQL look alike."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from datetime import UTC, datetime
+from importlib import import_module
+from itertools import islice
+from typing import Any, TypeVar
+
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    Connection,
+    DateTime,
+    Dialect,
+    ForeignKey,
+    Index,
+    Integer,
+    MetaData,
+    Table,
+    Text,
+    TypeDecorator,
+    UniqueConstraint,
+)
+
+_Item = TypeVar("_Item")
+
+metadata = MetaData()
+
+Id = BigInteger().with_variant(Integer, "sqlite")
+"""A generated key. SQLite generates values only for INTEGER, which it stores in 64 bits."""
+
+
+class UtcDateTime(TypeDecorator[datetime]):
+    """Takes any aware datetime and gives it back in UTC."""
+
+    impl = DateTime(timezone=True)
+    cache_ok = True
+
+    def process_bind_param(self, value: datetime | None, dialect: Dialect) -> datetime | None:
+        if value is None:
+            return None
+        if value.tzinfo is None:
+            raise ValueError(f"{value} has no time zone")
+        return value.astimezone(UTC)
+
+    def process_result_value(self, value: datetime | None, dialect: Dialect) -> datetime | None:
+        if value is None:
+            return None
+        return value.replace(tzinfo=UTC) if value.tzinfo is None else value.astimezone(UTC)
+
+
+# One try of one task instance, or six hours of rows that have no task.
+attempts = Table(
+    "attempts",
+    metadata,
+    Column("id", Id, primary_key=True),
+    Column("dag_id", Text),
+    Column("run_id", Text, nullable=False),
+    Column("task_id", Text, nullable=False),
+    Column("map_index", Integer, nullable=False, default=-1),
+    Column("try_number", Integer, nullable=False, default=1),
+    Column("batch_start", UtcDateTime),
+    Column("started_at", UtcDateTime, nullable=False),
+    Column("active_at", UtcDateTime),  # The latest time that any report mentions.
+    Column("closed_at", UtcDateTime),
+    Column("abandoned_at", UtcDateTime),  # When we stopped waiting for it to close.
+    Column("settled_at", UtcDateTime),
+    Column("gap", Text, nullable=False, default=""),
+    Column("tag", Text),
+    Column("tag_searched_in", Text, nullable=False, default=""),  # Accounts, with spaces between.
+    Column("parent", Text),  # A ParentRun, as JSON.
+    Column("stale", Boolean, nullable=False, default=False),  # Its lineage must be derived again.
+    Column("schemas_due_at", UtcDateTime),  # Set while COLUMNS lacks something that it wrote.
+    Column("digest", Text),  # Of its lineage, so that `revision` moves only when that changes.
+    Column("revision", Integer, nullable=False, default=0),
+    UniqueConstraint("dag_id", "run_id", "task_id", "map_index", "try_number", name="attempts_key"),
+    UniqueConstraint("batch_start", name="attempts_batch"),
+    Index("attempts_by_settled_at", "settled_at"),
+    sqlite_autoincrement=True,  # Lineage outlives a pruned attempt, so its ID is never reused.
+)
+
+# Every query ID, whether captured, found by tag, a procedure's child, or loaded.
+queries = Table(
+    "queries",
+    metadata,
+    Column("query_id", Text, primary_key=True),
+    Column("attempt_id", Id, ForeignKey("attempts.id"), nullable=False),
+    Column("account", Text, nullable=False),
+    Column("parent_id", Text),
+    Column("root_id", Text),
+    Column("started_at", UtcDateTime, nullable=False),
+    Column("ended_at", UtcDateTime, nullable=False),
+    Column("state", Text, nullable=False),
+    Column("reason", Text, nullable=False, default=""),
+    Column("may_have_children", Boolean, nullable=False, default=False),
+    Column("failed", Boolean, nullable=False, default=False),  # Its children may have committed.
+    Column("watched", Boolean, nullable=False, default=False),  # Rounds still ask about it.
+    Column("looked_at", UtcDateTime),
+    Column("missed_in", Text, nullable=False, default=""),  # Accounts where it was overdue.
+    Column("sql", Text),
+    Index("queries_by_attempt", "attempt_id", "state"),
+    Index("queries_watched", "watched", "account"),
+    Index("queries_by_parent", "parent_id"),
+    Index("queries_by_root", "root_id"),
+)
+
+# What Snowflake recorded, less times and IDs: one row however often a statement is repeated.
+shapes = Table(
+    "shapes",
+    metadata,
+    Column("digest", Text, primary_key=True),
+    Column("body", Text, nullable=False),
+)
+
+# One observation of a shape. A query can have several: a SWAP has two rows.
+statements = Table(
+    "statements",
+    metadata,
+    Column("query_id", Text, ForeignKey("queries.query_id"), primary_key=True),
+    Column("shape", Text, ForeignKey("shapes.digest"), primary_key=True),
+    Column("body", Text, nullable=False),
+    Index("statements_by_shape", "shape"),
+)
+
+# The newest full list of each dataset's columns, from ACCOUNT_USAGE.COLUMNS.
+schemas = Table(
+    "schemas",
+    metadata,
+    Column("account", Text, primary_key=True),
+    Column("dataset", Text, primary_key=True),  # Its name's parts, as JSON.
+    Column("fields", Text, nullable=False),
+)
+
+accounts = Table(
+    "accounts",
+    metadata,
+    Column("key", Text, primary_key=True),
+    Column("namespace", Text),  # OpenLineage's.
+    Column("conn_id", Text),
+    Column("organization", Text),  # With `name`, the path of the account in Snowsight.
+    Column("name", Text),
+    Column("served_at", UtcDateTime),  # Roughly when a round was last run for it.
+    Column("visited_at", UtcDateTime),  # When the last visit began, whatever came of it.
+    Column("looked_at", UtcDateTime),  # When the last visit that succeeded began.
+    Column("error", Text),
+    Column("error_is_transient", Boolean, nullable=False, default=False),
+    Column("warning", Text),
+    Column("backfilled_from", UtcDateTime),
+    Column("backfilled_to", UtcDateTime),
+)
+
+leases = Table(
+    "leases",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("holder", Text, nullable=False),
+    Column("expires_at", UtcDateTime, nullable=False),
+)
+
+
+def dialect_insert(conn: Connection, table: Table) -> Any:
+    """An INSERT with the ``on_conflict_*`` methods, which the two dialects spell alike."""
+    return import_module(f"sqlalchemy.dialects.{conn.dialect.name}").insert(table)
+
+
+def insert_new(conn: Connection, table: Table, rows: Sequence[Mapping[str, Any]]) -> None:
+    """Insert the rows that no unique key already has. All rows must have the same keys."""
+    if rows:
+        conn.execute(dialect_insert(conn, table).on_conflict_do_nothing(), rows)
+
+
+def upsert(conn: Connection, table: Table, rows: Sequence[Mapping[str, Any]]) -> None:
+    """Insert rows, or set the given columns of those whose primary key exists."""
+    if not rows:
+        return
+    insert = dialect_insert(conn, table)
+    key = table.primary_key.columns
+    changes = {name: insert.excluded[name] for name in rows[0] if name not in key}
+    conn.execute(insert.on_conflict_do_update(index_elements=list(key), set_=changes), rows)
+
+
+def batches(items: Iterable[_Item], size: int = 900) -> Iterator[list[_Item]]:
+    """Lists short enough to bind in an ``IN``, on any build of SQLite."""
+    remaining = iter(items)
+    while batch := list(islice(remaining, size)):
+        yield batch
