@@ -1,0 +1,117 @@
+"""A Snowflake account, and a session that reads its ACCOUNT_USAGE views."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Self
+
+from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_exponential
+
+from airflow_snowlineage.errors import SetupError, SnowlineageError, TransientError
+from airflow_snowlineage.history import faults
+from airflow_snowlineage.history.sql import Request
+
+if TYPE_CHECKING:
+    from snowflake.connector import SnowflakeConnection
+
+Values = dict[str, Any]
+"""One row of a reply, with upper-case keys."""
+
+_TRIES = 3
+_QUERY_TIMEOUT_SECONDS = 600
+
+
+@dataclass(frozen=True)
+class Account:
+    key: str
+    """As :func:`~airflow_snowlineage.store.records.account_key` spells it."""
+    namespace: str
+    """OpenLineage's namespace for its datasets."""
+    conn_id: str
+    """The connection that reads ACCOUNT_USAGE, for messages."""
+    connect: Callable[[], SnowflakeConnection] = field(repr=False, compare=False)
+
+
+class Session:
+    """Logs in at the first request, and again after a fault that may pass."""
+
+    def __init__(self, account: Account) -> None:
+        self.account = account
+        self.requests = 0
+        self._connection: SnowflakeConnection | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._disconnect()
+
+    def fetch(self, request: Request, *, needs: str = faults.HISTORY_ROLE) -> list[Values]:
+        """Run one request. Raises SetupError or TransientError.
+
+        :param needs: The database role to ask for if Snowflake refuses.
+        """
+        # The tries are seconds apart, so they share one wake-up of the warehouse.
+        retrying = Retrying(
+            retry=retry_if_exception(_is_worth_retrying),
+            stop=stop_after_attempt(_TRIES),
+            wait=wait_exponential(multiplier=0.5),
+            reraise=True,
+        )
+        return retrying(self._fetch_once, request, needs)
+
+    def _fetch_once(self, request: Request, needs: str) -> list[Values]:
+        from snowflake.connector import Error
+
+        connection = self._connect()
+        self.requests += 1
+        try:
+            with connection.cursor() as cursor:
+                # The connector's default style would paste the values into the text.
+                cursor.execute(
+                    request.text,
+                    request.values or None,
+                    timeout=_QUERY_TIMEOUT_SECONDS,
+                    _force_qmark_paramstyle=True,
+                )
+                names = [column.name.upper() for column in cursor.description]
+                return [dict(zip(names, row, strict=True)) for row in cursor]
+        except (Error, OSError) as error:
+            explained = faults.explain(
+                error,
+                self.account.conn_id,
+                role=connection.role,
+                warehouse=connection.warehouse,
+                needs=needs,
+            )
+            if _is_worth_retrying(explained):
+                self._disconnect()
+            raise explained from None
+
+    def _connect(self) -> SnowflakeConnection:
+        from snowflake.connector import Error
+
+        if self._connection is None:
+            try:
+                self._connection = self.account.connect()
+            except SnowlineageError:
+                raise
+            except (Error, OSError) as error:
+                raise faults.explain(error, self.account.conn_id) from None
+            except (ValueError, TypeError) as error:  # Such as a private key that cannot be read.
+                raise SetupError(
+                    f"Connection {self.account.conn_id!r} cannot be used: {error}"
+                ) from None
+        return self._connection
+
+    def _disconnect(self) -> None:
+        connection, self._connection = self._connection, None
+        if connection is not None:
+            with suppress(Exception):  # Snowflake ends an idle session by itself.
+                connection.close(retry=False)
+
+
+def _is_worth_retrying(error: BaseException) -> bool:
+    return isinstance(error, TransientError) and not isinstance(error, faults.QueryTimeoutError)

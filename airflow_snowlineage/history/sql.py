@@ -1,0 +1,251 @@
+"""All the SQL that we send to Snowflake. Values are bound, never written into the text.
+
+Lists are bound as one JSON array, so the text is the same for one ID or ten thousand. Every read
+of a history view is bounded in time: without that, Snowflake scans a year.
+"""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Iterable
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+_USAGE = "SNOWFLAKE.ACCOUNT_USAGE"
+_TIME = "TO_TIMESTAMP_LTZ(?)"  # From epoch seconds, which no session parameter can misread.
+_ITEMS = "TABLE(FLATTEN(INPUT => PARSE_JSON(?)))"
+_WANTED = f"wanted AS (SELECT value::VARCHAR AS id FROM {_ITEMS})"
+
+# How long after a statement we look for the end of its transaction.
+_TRANSACTION_SPAN = timedelta(days=1)
+
+# The patterns match from the statement's start, so a keyword in a comment or string is no match.
+_GAP = r"([[:space:]]|/[*]([^*]|[*]+[^*/])*[*]+/|(--|//)[^\n]*\n)"
+_OVERWRITE = f"{_GAP}*insert{_GAP}+overwrite{_GAP}.*"
+_TEMPORARY = (
+    f"{_GAP}*create[[:space:]]+((or|replace|secure|local|global|scoped)[[:space:]]+)*"
+    "(temp|temporary|volatile)[[:space:]].*"
+)
+_TAG_TOKEN = """REGEXP_SUBSTR(q.query_tag, '"snowlineage" *: *"([0-9a-f]{32})"', 1, 1, 'e', 1)"""
+
+_ROW_COLUMNS = f"""\
+    a.query_id, a.query_start_time, a.parent_query_id, a.root_query_id,
+    a.direct_objects_accessed, a.base_objects_accessed,
+    a.objects_modified, a.object_modified_by_ddl,
+    q.query_type, q.session_id,
+    REGEXP_LIKE(q.query_text, '{_OVERWRITE}', 'is') AS is_overwrite,
+    REGEXP_LIKE(q.query_text, '{_TEMPORARY}', 'is') AS is_temporary"""
+
+_CHANGED_SOMETHING = """(ARRAY_SIZE(a.objects_modified) > 0 OR a.object_modified_by_ddl IS NOT NULL
+       OR q.query_type = 'TRUNCATE_TABLE')"""
+
+# `history` is QUERY_HISTORY with the fate of each statement's transaction. One that was begun is
+# open until its session commits, which DDL does too.
+_HISTORY = f"""\
+recent AS (
+    SELECT query_id, query_type, query_text, query_tag, execution_status, error_code,
+           session_id, transaction_id, start_time, end_time
+    FROM {_USAGE}.QUERY_HISTORY
+    WHERE start_time >= {_TIME} AND start_time < {_TIME}
+),
+explicit AS (
+    SELECT transaction_id, COUNT_IF(query_type = 'ROLLBACK') AS rollbacks
+    FROM recent
+    WHERE query_type IN ('BEGIN_TRANSACTION', 'ROLLBACK')
+      AND transaction_id <> 0 AND UPPER(execution_status) = 'SUCCESS'
+    GROUP BY transaction_id
+),
+commits AS (
+    SELECT session_id, MAX(start_time) AS last_commit
+    FROM recent
+    WHERE REGEXP_LIKE(query_type, 'COMMIT|(CREATE|ALTER|DROP|RENAME|GRANT|REVOKE).*')
+      AND query_type <> 'ALTER_SESSION' AND UPPER(execution_status) = 'SUCCESS'
+    GROUP BY session_id
+),
+history AS (
+    SELECT r.*,
+           COALESCE(e.rollbacks > 0, FALSE) AS is_rolled_back,
+           COALESCE(e.rollbacks = 0 AND (c.last_commit IS NULL OR c.last_commit < r.start_time),
+                    FALSE) AS is_uncommitted
+    FROM recent r
+    LEFT JOIN explicit e ON e.transaction_id = r.transaction_id
+    LEFT JOIN commits c ON c.session_id = r.session_id
+)"""
+
+_OUTCOME_COLUMNS = f"""\
+    q.query_id, q.query_type, UPPER(q.execution_status) AS status, q.error_code,
+    q.start_time, q.end_time, q.is_rolled_back, q.is_uncommitted, {_TAG_TOKEN} AS tag"""
+
+_ROWS = f"""\
+SELECT
+{_ROW_COLUMNS},
+    q.end_time, q.is_rolled_back, q.is_uncommitted
+FROM {_USAGE}.ACCESS_HISTORY a
+LEFT JOIN history q ON q.query_id = a.query_id
+WHERE a.query_start_time >= {_TIME} AND a.query_start_time < {_TIME}"""
+
+_VIEWS = f"""\
+SELECT table_id, table_catalog, table_schema, table_name, view_definition,
+       created, last_altered, last_ddl, deleted
+FROM {_USAGE}.VIEWS"""
+
+_COLUMNS = f"""\
+SELECT table_id, table_catalog, table_schema, table_name,
+       column_id, column_name, ordinal_position, data_type,
+       character_maximum_length, numeric_precision, numeric_scale, deleted
+FROM {_USAGE}.COLUMNS"""
+
+_NAMED = f"""\
+JOIN (
+    SELECT value[0]::VARCHAR AS part_1, value[1]::VARCHAR AS part_2, value[2]::VARCHAR AS part_3
+    FROM {_ITEMS}
+) wanted ON table_catalog = part_1 AND table_schema = part_2 AND table_name = part_3
+WHERE deleted IS NULL OR deleted >= {_TIME}"""
+
+
+class Request(NamedTuple):
+    text: str
+    values: tuple[str | int, ...] = ()
+
+
+class Window(NamedTuple):
+    """From ``start`` up to but not including ``end``."""
+
+    start: datetime
+    end: datetime
+
+
+def outcomes(query_ids: Iterable[str], window: Window) -> Request:
+    """How these statements ended."""
+    return Request(
+        f"WITH {_WANTED},\n{_HISTORY}\nSELECT\n{_OUTCOME_COLUMNS}\nFROM history q\n"
+        "WHERE q.query_id IN (SELECT id FROM wanted)",
+        (_array(query_ids), *_history_bounds(window)),
+    )
+
+
+def tagged(tokens: Iterable[str], window: Window) -> Request:
+    """How the statements that carry one of these tags ended."""
+    return Request(
+        f"WITH {_WANTED},\n{_HISTORY}\nSELECT\n{_OUTCOME_COLUMNS}\nFROM history q\n"
+        f"WHERE CONTAINS(q.query_tag, 'snowlineage') AND {_TAG_TOKEN} IN (SELECT id FROM wanted)",
+        (_array(tokens), *_history_bounds(window)),
+    )
+
+
+def ran_within(query_ids: Iterable[str], window: Window) -> Request:
+    """What else the session of each of these statements ran while that statement ran."""
+    return Request(
+        f"WITH {_WANTED},\n{_HISTORY}\nSELECT p.query_id AS within,\n{_OUTCOME_COLUMNS}\n"
+        "FROM recent p\n"
+        "JOIN history q ON q.session_id = p.session_id AND q.query_id <> p.query_id\n"
+        "  AND q.start_time >= p.start_time AND q.start_time <= p.end_time\n"
+        "WHERE p.query_id IN (SELECT id FROM wanted)",
+        (_array(query_ids), *_history_bounds(window)),
+    )
+
+
+def rows(query_ids: Iterable[str], window: Window) -> Request:
+    """The ACCESS_HISTORY rows of these statements and of their children."""
+    return Request(
+        f"WITH {_WANTED},\n{_HISTORY}\n{_ROWS}\n"
+        "  AND (a.query_id IN (SELECT id FROM wanted)\n"
+        "       OR a.parent_query_id IN (SELECT id FROM wanted)\n"
+        "       OR a.root_query_id IN (SELECT id FROM wanted))",
+        (_array(query_ids), *_history_bounds(window), *_bounds(window)),
+    )
+
+
+def changes(window: Window) -> Request:
+    """The ACCESS_HISTORY rows of every statement that changed something."""
+    return Request(
+        f"WITH {_HISTORY}\n{_ROWS}\n  AND {_CHANGED_SOMETHING}",
+        (*_history_bounds(window), *_bounds(window)),
+    )
+
+
+def views(names: Iterable[tuple[str, ...]], since: datetime) -> Request:
+    """Every view that has had one of these names since then."""
+    return Request(f"{_VIEWS}\n{_NAMED}", (_array(names), math.floor(since.timestamp())))
+
+
+def columns(names: Iterable[tuple[str, ...]], since: datetime) -> Request:
+    """The columns of every table or view that has had one of these names since then."""
+    return Request(f"{_COLUMNS}\n{_NAMED}", (_array(names), math.floor(since.timestamp())))
+
+
+def edition(window: Window) -> Request:
+    """Whether anything was written in the window, and whether any row has come since its start."""
+    start, end = _bounds(window)
+    return Request(
+        f"""\
+SELECT
+    (SELECT COUNT(*) FROM (
+        SELECT 1 FROM {_USAGE}.QUERY_HISTORY
+        WHERE start_time >= {_TIME} AND start_time < {_TIME}
+          AND UPPER(execution_status) = 'SUCCESS'
+          AND query_type IN ('INSERT', 'MERGE', 'UPDATE', 'COPY', 'CREATE_TABLE_AS_SELECT')
+        LIMIT 1) AS written) AS has_writes,
+    (SELECT COUNT(*) FROM (
+        SELECT 1 FROM {_USAGE}.ACCESS_HISTORY
+        WHERE query_start_time >= {_TIME}
+        LIMIT 1) AS recorded) AS has_rows""",
+        (start, end, start),
+    )
+
+
+def identity() -> Request:
+    return Request(
+        "SELECT CURRENT_ORGANIZATION_NAME() AS organization_name, "
+        "CURRENT_ACCOUNT_NAME() AS account_name,\n"
+        "       CURRENT_ROLE() AS role_name, CURRENT_WAREHOUSE() AS warehouse_name"
+    )
+
+
+def probe(view: str) -> Request:
+    """Fails without the right to read one of the four views, and scans nothing."""
+    return Request(f"SELECT 1 FROM {_USAGE}.{view} LIMIT 0")
+
+
+def export_rows(days: int) -> str:
+    """For a person to run and download: the last days' writes, less those rolled back."""
+    since = _days_ago(days)
+    return f"""\
+SELECT
+{_ROW_COLUMNS}
+FROM {_USAGE}.ACCESS_HISTORY a
+LEFT JOIN {_USAGE}.QUERY_HISTORY q
+  ON q.query_id = a.query_id AND q.start_time >= {since}
+WHERE a.query_start_time >= {since}
+  AND {_CHANGED_SOMETHING}
+  AND COALESCE(q.transaction_id, 0) NOT IN (
+      SELECT transaction_id FROM {_USAGE}.QUERY_HISTORY
+      WHERE start_time >= {since}
+        AND query_type = 'ROLLBACK' AND transaction_id <> 0
+        AND UPPER(execution_status) = 'SUCCESS')
+ORDER BY a.query_start_time"""
+
+
+def export_views(days: int) -> str:
+    return f"{_VIEWS}\nWHERE deleted IS NULL OR deleted >= {_days_ago(days)}"
+
+
+def export_columns(days: int) -> str:
+    return f"{_COLUMNS}\nWHERE deleted IS NULL OR deleted >= {_days_ago(days)}"
+
+
+def _days_ago(days: int) -> str:
+    return f"DATEADD(day, -{days:d}, CURRENT_TIMESTAMP())"
+
+
+def _array(items: Iterable[str] | Iterable[tuple[str, ...]]) -> str:
+    return json.dumps(sorted(items), separators=(",", ":"))
+
+
+def _bounds(window: Window) -> tuple[int, int]:
+    return math.floor(window.start.timestamp()), math.ceil(window.end.timestamp())
+
+
+def _history_bounds(window: Window) -> tuple[int, int]:
+    return _bounds(Window(window.start, window.end + _TRANSACTION_SPAN))
