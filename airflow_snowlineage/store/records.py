@@ -59,6 +59,8 @@ class Query(Struct, frozen=True, omit_defaults=True):
     """It is a CALL, a script or a multi-statement request."""
     sql: str | None = None
     """Only with ``include_sql``."""
+    uncommitted: bool = False
+    """Its transaction is still open, so it has no lineage yet. Any other report of it wins."""
 
 
 class ParentRun(Struct, frozen=True):
