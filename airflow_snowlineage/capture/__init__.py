@@ -1,1 +1,5 @@
-"""Notice query IDs in a task's process. Every task imports this: keep it light."""
+"""Notice query IDs in the task's own process.
+
+Every Airflow process imports ``listener``, ``macros``, ``running`` and ``seams``, so those stay
+light. The rest loads at a task's first statement.
+"""

@@ -1,0 +1,125 @@
+"""What kind of statement a text is, as far as its first words and Snowflake's reply prove."""
+
+from __future__ import annotations
+
+import re
+from enum import Enum, auto
+
+
+class Kind(Enum):
+    READ = auto()
+    SESSION = auto()
+    """USE, SET, ALTER SESSION."""
+    BEGIN = auto()
+    COMMIT = auto()
+    ROLLBACK = auto()
+    WRITE = auto()
+    """DML, which a rollback undoes."""
+    FILES = auto()
+    """PUT, GET, REMOVE and unloading, which no rollback undoes."""
+    DDL = auto()
+    """It commits the open transaction, and itself."""
+    PARENT = auto()
+    """It may run statements of its own, which may do anything."""
+    UNKNOWN = auto()
+
+
+NO_LINEAGE = {
+    Kind.READ: "it only reads",
+    Kind.SESSION: "it only changes the session",
+    Kind.BEGIN: "it only controls a transaction",
+    Kind.COMMIT: "it only controls a transaction",
+    Kind.ROLLBACK: "it only controls a transaction",
+}
+
+# Comments, strings and quoted names: the places where a keyword or a semicolon is only text.
+# Each may run to the end of the text, so that an unclosed one costs a single pass.
+_COMMENT = r"(?:--|//)[^\n]*+|/\*.*?(?:\*/|\Z)"
+_QUOTED = r"""'(?:[^'\\]++|\\.|'')*+'?|"[^"]*+"?|(?<![\w$])\$\$.*?(?:\$\$|\Z)"""
+TEXT = re.compile(f"(?P<comment>{_COMMENT})|{_QUOTED}", re.DOTALL)
+_SEMICOLON = re.compile(f"{_COMMENT}|{_QUOTED}|(?P<end>;)", re.DOTALL)
+_LEADING = re.compile(rf"(?:[\s(;]++|{_COMMENT})*+", re.DOTALL)
+
+_OPENINGS = {
+    Kind.READ: r"SELECT|WITH|SHOW|DESC|DESCRIBE|EXPLAIN|LIST|LS",
+    Kind.SESSION: r"USE|SET|UNSET|ALTER\s+SESSION",
+    Kind.BEGIN: r"(?:BEGIN(?:\s+WORK|\s+TRANSACTION)?|START\s+TRANSACTION)(?:\s+NAME\s+\S+)?"
+    r"(?=[\s;]*\Z)",
+    Kind.COMMIT: r"COMMIT",
+    Kind.ROLLBACK: r"ROLLBACK",
+    Kind.FILES: r"PUT|GET|REMOVE|RM|COPY\s+FILES|COPY\s+INTO(?=\s*['@])",
+    Kind.WRITE: r"INSERT|UPDATE|DELETE|MERGE|TRUNCATE|COPY",
+    Kind.DDL: r"CREATE|ALTER|DROP|UNDROP|COMMENT|GRANT|REVOKE",
+    Kind.PARENT: r"CALL|EXECUTE|BEGIN|DECLARE",
+}
+_OPENING = re.compile(
+    "|".join(rf"(?P<{kind.name}>{words})(?![\w$])" for kind, words in _OPENINGS.items()), re.I
+)
+
+# A query runs a procedure as WITH ... AS PROCEDURE, or as FROM TABLE(name(...)), which looks like
+# any table function but those built in. The pipe operator chains whole statements.
+_PROCEDURE = re.compile(
+    r"\bAS\s+PROCEDURE\b|\bTABLE\s*\(\s*+"
+    r"(?!(?:FLATTEN|GENERATOR|RESULT_SCAN|SPLIT_TO_TABLE|STRTOK_SPLIT_TO_TABLE|INFER_SCHEMA|VALIDATE"
+    r"|(?:[\w$\"]+\.)?INFORMATION_SCHEMA\.\w+)\s*\()[\w$.\"]++\s*\(",
+    re.IGNORECASE,
+)
+_PIPE = "->>"
+
+# statementTypeId, as in SFStatementType of Snowflake's JDBC driver.
+_SELECT = 0x1000
+_DML = range(0x3000, 0x4000)
+_DDL = range(0x6000, 0x7000)
+
+
+def kind_of(sql: str, type_id: int | None = None) -> Kind:
+    """The kind of one statement. Where its words and ``type_id`` disagree, it is unknown."""
+    code = _code(sql)
+    if _PIPE in code:
+        return Kind.PARENT
+    opening = _OPENING.match(code)
+    if opening is None or opening.lastgroup is None:
+        return Kind.UNKNOWN
+    kind = Kind[opening.lastgroup]
+    if opening.group().upper() in {"SELECT", "WITH"}:
+        if _PROCEDURE.search(code):
+            return Kind.PARENT
+        return Kind.READ if type_id in {None, _SELECT} else Kind.UNKNOWN
+    if type_id is not None and kind is Kind.WRITE and type_id in _DDL:
+        return Kind.UNKNOWN
+    if type_id is not None and kind in NO_LINEAGE and type_id in _DML:
+        return Kind.UNKNOWN
+    return kind
+
+
+def split(sql: str) -> list[str]:
+    """The statements of a request. A Snowflake Scripting block is not taken apart."""
+    pieces, start = [], 0
+    if ";" in sql:
+        for token in _SEMICOLON.finditer(sql):
+            if token.lastgroup == "end":
+                pieces.append(sql[start : token.start()])
+                start = token.end()
+    statements = [piece for piece in (*pieces, sql[start:]) if not _LEADING.fullmatch(piece)]
+    if len(statements) < 2 or any(map(_opens_block, statements)):
+        return [sql]
+    return statements
+
+
+def _opens_block(statement: str) -> bool:
+    code = _code(statement)
+    if re.match(r"BEGIN\b|DECLARE\b", code, re.IGNORECASE):
+        return kind_of(statement) is not Kind.BEGIN
+    return (
+        re.match(r"(?:CREATE|WITH|EXECUTE)\b.*?\b(?:BEGIN|DECLARE)\b", code, re.I | re.S)
+        is not None
+    )
+
+
+def _code(sql: str) -> str:
+    """The text from its first word on, with comments dropped and all that is quoted emptied."""
+
+    def emptied(text: re.Match[str]) -> str:
+        return " " if text.lastgroup else '""' if text.group()[0] == '"' else "''"
+
+    return TEXT.sub(emptied, sql).lstrip(" \t\r\n(;\ufeff")

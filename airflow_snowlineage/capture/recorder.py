@@ -1,0 +1,181 @@
+"""All that one process learns of an attempt's statements, and where that goes."""
+
+from __future__ import annotations
+
+import logging
+import os
+import threading
+import weakref
+from collections.abc import Callable, Iterable
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from airflow_snowlineage.capture.parent import parent_run
+from airflow_snowlineage.capture.session import Request, Session
+from airflow_snowlineage.capture.tags import token_of
+from airflow_snowlineage.capture.writer import PATIENCE, Writer, describe
+from airflow_snowlineage.store.records import WAITING, AttemptKey, Query, Report
+
+if TYPE_CHECKING:
+    from airflow_snowlineage.capture.running import RunningTask
+
+log = logging.getLogger(__name__)
+
+CUT_OFF = "a statement was cut off before Snowflake gave its ID"
+FAULT = "capture failed while the task ran"
+
+
+class Recorder:
+    """Keeps every change of a query's state in order. The newest word on a query counts."""
+
+    def __init__(self, task: RunningTask) -> None:
+        ti = task.ti
+        map_index = -1 if ti.map_index is None else ti.map_index
+        self.key = AttemptKey(ti.dag_id, ti.run_id, ti.task_id, map_index, ti.try_number)
+        self.settings = task.settings
+        self.token = token_of(self.key)
+        self.is_tagged = False
+        self.gap = ""
+        self.in_flight: set[object] = set()
+        self.submitted: dict[str, Request] = {}
+        """The SQL API's requests, by handle."""
+        # Re-entrant: on_kill runs in a signal handler, at any line of the main thread.
+        self.lock = threading.RLock()
+        self._task = task
+        self._changes: list[Query] = []
+        self._sessions: dict[int, tuple[weakref.ref[Any], Session]] = {}
+        self._closed_at: datetime | None = None
+        self._parent = None if task.is_fork else parent_run(ti)
+        self._writer = Writer(self.settings, self._report_since)
+        self._is_started = False
+
+    def start(self) -> None:
+        """Record, in the background, that the attempt is open."""
+        with self.lock:
+            if self._is_started or self._task.is_fork or self._task.bad_setting:
+                return
+            self._is_started = True
+        self._writer.start()
+
+    def add(self, changes: Iterable[Query]) -> None:
+        changes = tuple(changes)
+        if self._task.is_fork:
+            self._task.tell_parent(msgspec.json.encode(self._report(changes)))
+            return
+        self._changes += changes
+        if self._is_started and any(map(_may_have_lineage, changes)):
+            self._writer.nudge()
+
+    def yield_to_task(self) -> None:
+        """Call before the task's code goes on."""
+        if self._is_started:
+            self._writer.wait_until_prepared()
+            if self._task.has_executed and self._changes[self._writer.saved :]:
+                self._writer.flush()  # The task's state may be reported next.
+
+    def session_of(self, connection: Any) -> Session:
+        with self.lock:
+            known = self._sessions.get(id(connection))
+            if known is None or known[0]() is not connection:
+                self._end_sessions(_is_closed)
+                session = Session.opened_with(getattr(connection, "_session_parameters", {}))
+                session.outlives_connection = bool(
+                    getattr(connection, "_server_session_keep_alive", False)
+                )
+                known = self._sessions[id(connection)] = weakref.ref(connection), session
+            return known[1]
+
+    def take_from_fork(self, message: bytes) -> None:
+        report = msgspec.json.decode(message, type=Report)
+        self.gap = self.gap or report.gap
+        self.is_tagged = self.is_tagged or report.tag is not None
+        self._changes += report.queries
+
+    def flush(self) -> None:
+        self._end_sessions(_is_closed)
+        if self._is_started:
+            self._writer.flush()
+
+    def close(self) -> None:
+        """Save the attempt as closed, and print the one log line."""
+        saved, problem = False, self._task.bad_setting
+        try:
+            self._end_sessions(lambda connection: True)
+            self.gap = self.gap or (CUT_OFF if self.in_flight else "")
+            self._closed_at = datetime.now(UTC)
+            if self._is_started:
+                saved = self._writer.flush(last=True)
+                problem = self._writer.problem or f"it gave no answer within {PATIENCE} s"
+        except Exception as error:
+            log.debug("Capture failed", exc_info=True)
+            problem = describe(error)
+        self._log_outcome("" if saved else problem or "its writer did not start")
+
+    def _log_outcome(self, problem: str) -> None:
+        report, _ = self._report_since(0)
+        count = len(report.queries)
+        summary = (
+            f"{count} query ID{'' if count == 1 else 's'} "
+            f"({sum(query.state in WAITING for query in report.queries)} awaiting lineage)"
+        )
+        notes = [f"Some may be missing: {report.gap}."] if report.gap else []
+        if problem:
+            notes.append(f"The store did not take them: {problem}.")
+        elif executor := _executor_that_cannot_share(self.settings.store_conn_id):
+            notes.append(
+                f"The store is a SQLite file on this worker, but {executor} spans machines: "
+                "set [snowlineage] store_conn_id to a PostgreSQL connection."
+            )
+            problem = executor
+        if problem:
+            from airflow_snowlineage.store.logline import to_log_line
+
+            notes.append(f"Run `snowlineage load` on this log to add them. {to_log_line(report)}")
+        level = logging.WARNING if notes else logging.INFO
+        log.log(level, "%s", " ".join([f"Snowlineage captured {summary}.", *notes]))
+
+    def _end_sessions(self, has_ended: Callable[[Any], bool]) -> None:
+        with self.lock:
+            for key, (connection, session) in list(self._sessions.items()):
+                if has_ended(connection()):
+                    self._sessions.pop(key, None)
+                    self.add(session.ended())
+
+    def _report_since(self, start: int) -> tuple[Report, int]:
+        closed_at = self._closed_at  # Read first, so that a closed report lacks nothing.
+        changes = self._changes[start:]
+        newest = {query.query_id: query for query in changes}
+        return self._report(tuple(newest.values()), closed_at), start + len(changes)
+
+    def _report(self, queries: tuple[Query, ...], closed_at: datetime | None = None) -> Report:
+        return Report(
+            key=self.key,
+            started_at=self._task.started_at,
+            closed_at=closed_at,
+            queries=queries,
+            tag=self.token if self.is_tagged else None,
+            gap=self.gap or (FAULT if self._task.has_failed_us else ""),
+            parent=self._parent,
+        )
+
+
+def _may_have_lineage(query: Query) -> bool:
+    return query.state in WAITING or query.may_have_children or query.uncommitted
+
+
+def _is_closed(connection: Any) -> bool:
+    return connection is None or connection.is_closed()
+
+
+def _executor_that_cannot_share(store_conn_id: str) -> str:
+    """The name of an executor whose workers would each have a SQLite store of their own."""
+    from airflow.sdk.configuration import conf
+
+    if store_conn_id:
+        return ""
+    if os.environ.get("AIRFLOW_IS_K8S_EXECUTOR_POD"):  # Pods are told that they are local.
+        return "KubernetesExecutor"
+    executors = (conf.get("core", "executor", fallback="") or "").replace(";", ",").split(",")
+    return next((name.strip() for name in executors if "LocalExecutor" not in name), "")

@@ -1,0 +1,40 @@
+"""Read back what capture stored."""
+
+from sqlalchemy import URL, select
+
+from airflow_snowlineage.store import schema
+from airflow_snowlineage.store.store import Store
+
+
+class Stored:
+    def __init__(self, path):
+        self.url = URL.create("sqlite", database=str(path))
+
+    def _rows(self, statement):
+        with Store.open(self.url) as store, store.reading() as conn:
+            return conn.execute(statement).all()
+
+    def attempts(self, **key):
+        return self._rows(select(schema.attempts).filter_by(**key))
+
+    def queries(self):
+        """Each query by its ID, with its attempt's key."""
+        attempts, queries = schema.attempts.c, schema.queries
+        key = attempts.dag_id, attempts.task_id, attempts.map_index, attempts.try_number
+        rows = self._rows(select(queries, *key).join_from(queries, schema.attempts))
+        return {row.query_id: row for row in rows}
+
+    def states(self, *query_ids):
+        queries = self.queries()
+        return [queries[query_id].state for query_id in query_ids]
+
+
+def run(connection, sql, *arguments, **options):
+    """Run a statement, and give its ID whether it fails or not."""
+    from snowflake.connector import ProgrammingError
+
+    try:
+        return connection.cursor().execute(sql, *arguments, **options).sfqid
+    except ProgrammingError as error:
+        assert "MISSING" in sql, error
+        return error.sfqid
