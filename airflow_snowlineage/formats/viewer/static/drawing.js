@@ -1,0 +1,179 @@
+// A scene as SVG. Each row and link keeps its element, so that lighting a path redraws nothing.
+
+import { counted, svg } from "./dom.js";
+import { HEADER_HEIGHT, layOut } from "./layout.js";
+import { legible, spell } from "./names.js";
+
+const PADDING = 12;
+const MIN_WIDTH = 132;
+const MAX_WIDTH = 300;
+const FONTS = { title: "600 13px", place: "10.5px", column: "12px", kind: "600 9px" };
+
+const ruler = document.createElement("canvas").getContext("2d");
+
+/** Lay the scene out and draw it. `expansions(table)` names the sides that get a plus button. */
+export function drawScene(scene, expansions) {
+  const family = getComputedStyle(document.body).fontFamily;
+  const measure = (text, font) => {
+    if (ruler.role !== font) [ruler.font, ruler.role] = [`${FONTS[font]} ${family}`, font];
+    return ruler.measureText(text).width;
+  };
+  for (const box of scene.boxes) setLabels(box, measure);
+  const size = layOut(scene);
+  for (const link of scene.links) link.to[link.entersRight ? "fedRight" : "fedLeft"] = true;
+
+  const links = svg("g", { class: "links" }, scene.links.map(drawLink));
+  const boxes = scene.boxes.map((box) => drawBox(box, expansions(box.table)));
+  return { element: svg("g", {}, links, boxes), ...size };
+}
+
+function setLabels(box, measure) {
+  let widest = MIN_WIDTH - 2 * PADDING;
+  const fitted = (name, font, beside = 0) => {
+    const text = shorten(legible(name), MAX_WIDTH - 2 * PADDING - beside, (t) => measure(t, font));
+    widest = Math.max(widest, measure(text, font) + beside);
+    return text;
+  };
+  const { end, kind, incomplete } = box.table;
+  box.kind = [incomplete && "incomplete", kind !== "unknown" && kind].filter(Boolean).join(" ");
+  box.kind = box.kind.toUpperCase();
+  box.place = fitted(end.name.slice(0, -1).join("."), "place", measure(box.kind, "kind") + 12);
+  for (const row of box.rows) {
+    if (row.role === "fold") row.label = fitted(foldLabel(row), "column");
+    else row.label = fitted(row.node.label, row.role === "header" ? "title" : "column");
+  }
+  box.width = 2 * Math.ceil(widest / 2 + PADDING);
+}
+
+function foldLabel({ hidden }) {
+  return hidden ? `${counted(hidden, "more column")} …` : "Show fewer";
+}
+
+/** Cut from the middle: generated names tend to differ at their ends. */
+function shorten(text, room, widthOf) {
+  const width = widthOf(text);
+  if (width <= room) return text;
+  const signs = [...text];
+  for (let keep = Math.floor((signs.length * room) / width / 2); keep > 0; keep--) {
+    const short = [...signs.slice(0, keep), "…", ...signs.slice(-keep)].join("");
+    if (widthOf(short) <= room) return short;
+  }
+  return "…";
+}
+
+function drawLink(link) {
+  link.element = svg(
+    "g",
+    {
+      class: `link ${link.evidence} ${link.change ?? ""} ${link.edges.length > 1 ? "bundle" : ""}`,
+      "data-source": link.from.node.ref,
+      "data-target": link.to.node.ref,
+    },
+    svg("path", { class: "reach", d: link.path }),
+    svg("path", { class: "line", d: link.path }),
+  );
+  link.element.link = link;
+  return link.element;
+}
+
+function drawBox(box, sides) {
+  const { width, height, table } = box;
+  box.element = svg(
+    "g",
+    {
+      class: `box ${table.incomplete ? "incomplete" : ""}`,
+      "data-kind": table.kind,
+      transform: `translate(${box.x} ${box.y})`,
+      role: "group",
+      "aria-label": spell(table.end),
+    },
+    svg("rect", { class: "card", width, height, rx: 7 }),
+    box.rows.map(drawRow),
+    svg("rect", { class: "outline", width, height, rx: 7 }),
+    sides.map((direction) => drawPlus(box, direction)),
+  );
+  return box.element;
+}
+
+function drawRow(row) {
+  const { box, node, role, height } = row;
+  const name = role === "fold" ? row.label : spell(node.end);
+  const middle = height / 2;
+  row.element = svg(
+    "g",
+    {
+      class: `row ${role}`,
+      "data-ref": node.ref,
+      transform: `translate(0 ${row.y})`,
+      role: "button",
+      tabindex: -1,
+      "aria-label": name,
+    },
+    role === "header" ? drawHeader(row) : drawPlainRow(row),
+    row.fedLeft && svg("path", { class: "arrow", d: `M-6 ${middle - 3.5}v7l6-3.5z` }),
+    row.fedRight && svg("path", { class: "arrow", d: `M${box.width + 6} ${middle - 3.5}v7l-6-3.5z` }),
+    (role === "header" || row.label !== node.label) && svg("title", {}, name),
+  );
+  row.element.row = row;
+  return row.element;
+}
+
+function drawPlainRow({ box, height, label }) {
+  return [
+    svg("rect", { class: "band", width: box.width, height }),
+    svg("text", { class: "name", x: PADDING, y: 15 }, label),
+  ];
+}
+
+function drawHeader({ box, label }) {
+  const foot = box.rows.length > 1 ? 0 : 7;
+  const [across, down] = [box.width - 14, HEADER_HEIGHT - 7 - foot];
+  const outline =
+    `M0 7q0-7 7-7h${across}q7 0 7 7v${down}q0 ${foot} ${-foot} ${foot}` +
+    `H${foot}q${-foot} 0 ${-foot} ${-foot}z`;
+  return [
+    svg("path", { class: "band", d: outline }),
+    svg("text", { class: "place", x: PADDING, y: 17 }, box.place),
+    svg("text", { class: "kind", x: box.width - PADDING + 2, y: 16.5 }, box.kind),
+    svg("text", { class: "name", x: PADDING, y: 34 }, label),
+  ];
+}
+
+function drawPlus(box, direction) {
+  const x = direction === "upstream" ? -13 : box.width + 13;
+  const label = `Show one more hop ${direction} of ${spell(box.table.end)}`;
+  const element = svg(
+    "g",
+    { class: "plus", transform: `translate(${x} 10)`, role: "button", "aria-label": label },
+    svg("title", {}, label),
+    svg("circle", { r: 9 }),
+    svg("path", { d: "M-4 0h8M0-4v8" }),
+  );
+  element.expansion = { table: box.table, direction };
+  return element;
+}
+
+/** Mark what `lit` holds, and dim the rest. `subject` is what the page was asked about. */
+export function lightScene(scene, lit, subject) {
+  const mark = (element, side) => {
+    if (side) element.setAttribute("data-lit", side);
+    else element.removeAttribute("data-lit");
+  };
+  const litRows = new Map();
+  for (const link of scene.links) {
+    const side = link.edges.map((edge) => lit.get(edge)).find(Boolean);
+    mark(link.element, side);
+    if (!side) continue;
+    litRows.set(link.from, side).set(link.to, side);
+    link.element.parentNode.append(link.element); // SVG has no z-index.
+  }
+  for (const box of scene.boxes) {
+    for (const row of box.rows) {
+      const isSelected = row.role !== "fold" && lit.get(row.node) === "selected";
+      if (isSelected) litRows.set(row, "selected");
+      mark(row.element, litRows.get(row));
+    }
+    mark(box.element, box.rows.some((row) => litRows.has(row)) && "path");
+    box.element.classList.toggle("subject", box.table === subject?.table);
+  }
+}

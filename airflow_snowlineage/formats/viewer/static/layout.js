@@ -1,0 +1,128 @@
+// Where things go. dagre places the tables; the rows inside a table keep their order.
+
+export const ROW_HEIGHT = 22;
+export const HEADER_HEIGHT = 44;
+const BOX_FOOT = 4;
+const MARGIN = 28;
+const LANE_PITCH = 2.5;
+const LANE_MAX = 22;
+// dagre slows sharply with the edges that it must route, so it gets only the heaviest.
+const ROUTED_PAIRS = 250;
+
+/** Give every box x, y and height, every row y and height, and every link a path. */
+export function layOut(scene) {
+  for (const box of scene.boxes) stackRows(box);
+  const pairs = pairUp(scene.links);
+  const hasRows = scene.boxes.some((box) => box.rows.length > 1);
+
+  const sketch = new dagre.graphlib.Graph();
+  const spacing = { nodesep: hasRows ? 22 : 16, edgesep: 10, ranksep: hasRows ? 84 : 52 };
+  sketch.setGraph({ rankdir: "LR", marginx: MARGIN, marginy: MARGIN, ...spacing });
+  scene.boxes.forEach((box, index) => {
+    box.id = `n${index}`;
+    sketch.setNode(box.id, { width: box.width, height: box.height });
+  });
+  for (const pair of heaviest(pairs)) {
+    pair.route = { weight: Math.min(pair.links.length, 8) };
+    sketch.setEdge(pair.from.id, pair.to.id, pair.route);
+  }
+  dagre.layout(sketch);
+
+  const ranks = placeBoxes(scene.boxes, sketch);
+  for (const pair of pairs) routeLinks(pair, ranks);
+  const { width, height } = sketch.graph();
+  return { width, height };
+}
+
+function stackRows(box) {
+  let y = 0;
+  for (const row of box.rows) {
+    row.height = row.role === "header" ? HEADER_HEIGHT : ROW_HEIGHT;
+    row.y = y;
+    y += row.height;
+  }
+  box.height = y + (box.rows.length > 1 ? BOX_FOOT : 0);
+}
+
+function pairUp(links) {
+  const pairs = new Map();
+  for (const link of links) {
+    const [from, to] = [link.from.box, link.to.box];
+    const key = `${from.table.ref} ${to.table.ref}`;
+    if (!pairs.has(key)) pairs.set(key, { from, to, links: [] });
+    pairs.get(key).links.push(link);
+  }
+  return [...pairs.values()];
+}
+
+/** All pairs when they are few. Otherwise enough that every table keeps a neighbour each way. */
+function heaviest(pairs) {
+  const between = pairs.filter((pair) => pair.from !== pair.to);
+  if (between.length <= ROUTED_PAIRS) return between;
+  const [feeding, fed] = [new Set(), new Set()];
+  return between
+    .sort((one, other) => other.links.length - one.links.length)
+    .filter(({ from, to }) => {
+      const isNeeded = !feeding.has(from) || !fed.has(to);
+      feeding.add(from);
+      fed.add(to);
+      return isNeeded;
+    });
+}
+
+/** Boxes in one rank get one width, so that links bend only in the gaps between ranks. */
+function placeBoxes(boxes, sketch) {
+  const ranks = new Map();
+  for (const box of boxes) {
+    const centre = Math.round(sketch.node(box.id).x);
+    ranks.set(centre, Math.max(ranks.get(centre) ?? 0, box.width));
+  }
+  for (const box of boxes) {
+    const { x, y } = sketch.node(box.id);
+    box.width = ranks.get(Math.round(x));
+    box.x = Math.round(x - box.width / 2);
+    box.y = Math.round(y - box.height / 2);
+  }
+  return ranks;
+}
+
+export function middleOf(row) {
+  return row.box.y + row.y + row.height / 2;
+}
+
+function routeLinks({ from, to, links, route }, ranks) {
+  // The ranks that the links pass on their way, and the height that dagre kept free in each.
+  const lanes = (route?.points.slice(1, -1) ?? []).filter((point) => ranks.has(Math.round(point.x)));
+  const pitch = Math.min(LANE_PITCH, LANE_MAX / links.length);
+  const heading = Math.sign(to.x - from.x);
+  links.sort((one, other) => one.from.y - other.from.y || one.to.y - other.to.y);
+
+  links.forEach((link, index) => {
+    link.entersRight = heading <= 0;
+    const start = { x: heading < 0 ? from.x : from.x + from.width, y: middleOf(link.from) };
+    const end = { x: link.entersRight ? to.x + to.width + 5 : to.x - 5, y: middleOf(link.to) };
+    if (heading === 0) {
+      link.path = loop(start, end);
+      return;
+    }
+    let [path, at] = [`M${start.x} ${start.y}`, start];
+    for (const lane of lanes) {
+      const reach = (heading * ranks.get(Math.round(lane.x))) / 2;
+      const y = Math.round((lane.y + (index - (links.length - 1) / 2) * pitch) * 10) / 10;
+      path += `${curve(at, { x: lane.x - reach, y })}H${lane.x + reach}`;
+      at = { x: lane.x + reach, y };
+    }
+    link.path = path + curve(at, end);
+  });
+}
+
+function curve(from, to) {
+  const middle = (from.x + to.x) / 2;
+  return `C${middle} ${from.y} ${middle} ${to.y} ${to.x} ${to.y}`;
+}
+
+function loop(from, to) {
+  const x = from.x + 32;
+  const spread = from.y === to.y ? 14 : 0;
+  return `M${from.x} ${from.y}C${x} ${from.y - spread} ${x} ${to.y + spread} ${to.x} ${to.y}`;
+}

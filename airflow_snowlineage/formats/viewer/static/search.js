@@ -1,0 +1,114 @@
+// A search field with a list of tables and columns under it.
+
+import { fill, html, icon } from "./dom.js";
+import { legible, spell } from "./names.js";
+
+/**
+ * `find(text)` gives {matches, cut}, each match an end. `choose(match)` takes the one picked.
+ * "/" moves to the field from anywhere in the page.
+ */
+export function searchBox({ label, find, choose, delay = 0 }) {
+  let matches = [];
+  let active = 0;
+  let timer = null;
+  const list = html("div", { class: "popover", id: "matches", role: "listbox", hidden: true });
+  const field = html("input", {
+    type: "search",
+    role: "combobox",
+    placeholder: label,
+    autocomplete: "off",
+    spellcheck: "false",
+    "aria-label": label,
+    "aria-controls": "matches",
+    "aria-expanded": "false",
+    oninput() {
+      clearTimeout(timer);
+      timer = setTimeout(search, delay);
+    },
+    onblur: () => open(false),
+    onkeydown: key,
+  });
+
+  function open(isOpen) {
+    list.hidden = !isOpen;
+    field.setAttribute("aria-expanded", isOpen);
+  }
+
+  async function search() {
+    timer = null;
+    const text = field.value.trim();
+    if (!text) return open(false);
+    const found = await Promise.resolve(find(text)).catch((error) => ({ matches: [], error }));
+    if (text !== field.value.trim()) return;
+    matches = found.matches;
+    const note = matches.length ? found.cut && "Keep typing to narrow this." : "Nothing matches.";
+    const words = found.error?.message ?? note;
+    fill(list, matches.map(option), words && html("p", { class: "muted" }, words));
+    open(document.activeElement === field);
+    activate(0);
+  }
+
+  function option(match, index) {
+    const isColumn = match.column != null;
+    const place = spell({ ...match, name: isColumn ? match.name : match.name.slice(0, -1), column: null });
+    const onmousedown = (event) => {
+      event.preventDefault();
+      pick(match);
+    };
+    return html(
+      "div",
+      { class: "item", role: "option", id: `match-${index}`, onmousedown },
+      html("b", {}, legible(match.column ?? match.name.at(-1))),
+      html("span", { class: "muted" }, legible(place)),
+      html("span", { class: "badge" }, isColumn ? "column" : match.space.replace("relation", "table")),
+    );
+  }
+
+  function activate(index) {
+    active = (index + matches.length) % matches.length;
+    matches.forEach((_, each) => list.children[each].setAttribute("aria-selected", each === active));
+    list.children[active]?.scrollIntoView({ block: "nearest" });
+    field.setAttribute("aria-activedescendant", matches.length ? `match-${active}` : "");
+  }
+
+  function pick(match) {
+    field.value = "";
+    open(false);
+    choose(match);
+  }
+
+  async function key(event) {
+    if (event.key === "Escape" && !list.hidden) {
+      event.stopPropagation();
+      open(false);
+    } else if (event.key === "ArrowDown" || event.key === "ArrowUp") {
+      event.preventDefault();
+      if (list.hidden) search();
+      else activate(active + (event.key === "ArrowDown" ? 1 : -1));
+    } else if (event.key === "Enter") {
+      // Someone who types fast means what they typed, not the list from a moment ago.
+      if (timer || list.hidden) {
+        clearTimeout(timer);
+        await search();
+      }
+      if (!list.hidden && matches[active]) pick(matches[active]);
+    }
+  }
+
+  document.addEventListener("keydown", (event) => {
+    if (event.key !== "/" || event.target.matches("input")) return;
+    event.preventDefault();
+    field.focus();
+  });
+  return html("div", { class: "search" }, icon("search"), field, list);
+}
+
+/** Search among the nodes of a graph that is already here. */
+export function findIn(graph, text, most = 50) {
+  const wanted = text.toUpperCase();
+  const isOwnName = (node) => node.label.toUpperCase().includes(wanted);
+  const found = [...graph.nodes.values()]
+    .filter((node) => isOwnName(node) || (text.includes(".") && spell(node.end).toUpperCase().includes(wanted)))
+    .sort((one, other) => one.label.length - other.label.length);
+  return { matches: found.slice(0, most).map((node) => node.end), cut: found.length > most };
+}
