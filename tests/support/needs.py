@@ -19,6 +19,10 @@ def chromium():
     return _program("Chromium", "chromium", "chromium-browser", "google-chrome")
 
 
+def java():
+    return _program("Java", "java")
+
+
 def redis_server():
     return _program("Redis", "redis-server")
 

@@ -51,8 +51,7 @@ def identify(dataset: Dataset, namespace: str) -> tuple[str, str]:
         if azure := _AZURE_URL.fullmatch(url):
             return f"wasbs://{azure[2]}@{azure[1]}", storable(azure[3] or "/")
         if bucket := _BUCKET_URL.fullmatch(url):
-            scheme = "gs" if bucket[1] == "gcs" else bucket[1]
-            return f"{scheme}://{bucket[2]}", storable(bucket[3] or "/")
+            return f"{bucket[1]}://{bucket[2]}", storable(bucket[3] or "/")
     return namespace, storable(full_name(dataset))
 
 

@@ -70,7 +70,7 @@ class Run(Struct, frozen=True, omit_defaults=True):
     links: tuple[Link, ...]
     """Source and target, sorted. One with a WHOLE end only makes its source an input."""
     indirect: tuple[Column, ...] = ()
-    streams: tuple[Dataset, ...] = ()
+    is_stream: bool = False
     task: Task | None = None
     parent: RunRef | None = None
     root: RunRef | None = None
@@ -185,7 +185,6 @@ class _Draft:
         # Rows from a file may have no ID; their links then tell them apart.
         links = tuple(sorted(self.links))
         identity = task or (query_ids[-1:] if any(query_ids) else (started_at, links))
-        flows = {write.flow for write in self.writes}
         return Run(
             run_id=str(
                 uuid.uuid5(_RUN_IDS, msgspec.json.encode((account, identity, job_name)).decode())
@@ -196,6 +195,6 @@ class _Draft:
             query_ids=query_ids,
             target=target,
             links=links,
-            streams=tuple(sorted({d for f in flows for d, kind in f.kinds if kind == "stream"})),
+            is_stream=any((target, "stream") in write.flow.kinds for write in self.writes),
             task=task,
         )

@@ -52,21 +52,9 @@ def after_sending(
 
 def would_shrink(run: Run, known: FieldsByDataset) -> bool:
     """Whether the output's schema would be a guess that replaces a table's real columns."""
-    return _is_listed(run.target, run) and not known.get(run.target)
-
-
-def lacks_types(run: Run, known: FieldsByDataset, sent: FieldsByDataset) -> bool:
-    """Whether the run names a column for the first time, and Snowflake has yet to list it."""
-    for dataset, names in (*run.inputs().items(), (run.target, run.written())):
-        typed = {field.name for field in (*known.get(dataset, ()), *sent.get(dataset, ()))}
-        if _is_listed(dataset, run) and not typed.issuperset(names):
-            return True
-    return False
-
-
-def _is_listed(dataset: Dataset, run: Run) -> bool:
-    """Whether ACCOUNT_USAGE.COLUMNS has a place for it."""
-    return dataset.space is Space.RELATION and dataset not in run.streams
+    # Snowflake lists no columns for streams and stages, so nobody can have sent fuller ones.
+    is_listed = run.target.space is Space.RELATION and not run.is_stream
+    return is_listed and not known.get(run.target)
 
 
 def _covering(

@@ -1,0 +1,204 @@
+"""Where events go, and how they get on with those of Airflow's OpenLineage provider."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from collections.abc import Mapping
+from importlib import metadata
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from airflow.sdk.configuration import conf
+
+from airflow_snowlineage.collect.findings import Finding, Level
+from airflow_snowlineage.errors import SetupError
+from airflow_snowlineage.settings import SECTION, Settings
+
+if TYPE_CHECKING:
+    from openlineage.client.transport import Transport
+
+_PROVIDER = "apache-airflow-providers-openlineage"
+_OURS = f"[{SECTION}] transport"
+_STOP_GUESSING = {"scope": {}, "controls": {"extract_operator_metadata": False}}
+_FIRST_WITH_POLICY = (2, 19)
+
+
+def find_transport(settings: Settings) -> Transport | None:
+    """Our own setting if there is one, or else whatever the OpenLineage provider would use."""
+    found = _find_config(settings)
+    if found is None:
+        return None
+    from airflow_snowlineage.deliver.transport import create_transport
+
+    return create_transport(*found)
+
+
+def job_namespace(settings: Settings) -> str:
+    return (
+        settings.job_namespace
+        or _option("namespace")
+        or os.environ.get("OPENLINEAGE_NAMESPACE")
+        or "default"
+    )
+
+
+def check_openlineage(settings: Settings) -> list[Finding]:
+    """For ``doctor``. It sends nothing."""
+    return [_check_transport(settings), _check_provider()]
+
+
+def _option(name: str) -> str:
+    return (conf.get("openlineage", name, fallback="") or "").strip()
+
+
+def _provider_version() -> tuple[int, ...] | None:
+    try:
+        return tuple(int(part) for part in metadata.version(_PROVIDER).split(".")[:2])
+    except metadata.PackageNotFoundError:
+        return None
+
+
+def _find_config(settings: Settings) -> tuple[Mapping[str, Any], str] | None:
+    """A transport's configuration, and the name of the place that it came from."""
+    from airflow_snowlineage.deliver.config import client_config, parse_transport
+
+    if settings.transport:
+        return parse_transport(settings.transport, _OURS), _OURS
+    if _option("disabled").lower() in ("true", "t", "1"):
+        return None
+
+    config: dict[str, Any] = {}
+    if _option("config_conn_id"):
+        named_by = "[openlineage] config_conn_id"
+    elif path := _option("config_path"):
+        named_by = "[openlineage] config_path"
+        config = _read_yaml(path)
+    elif text := _option("transport"):
+        named_by = "[openlineage] transport"
+        config = {"transport": parse_transport(text, named_by)}
+    else:
+        return client_config()
+    if _provider_version():
+        config = _provider_config(named_by)
+    elif _option("config_conn_id"):
+        raise SetupError(f"{named_by} needs {_PROVIDER}. Install that, or set {_OURS}.")
+    found = client_config(config)
+    return found and (found[0], named_by)
+
+
+def _read_yaml(path: str) -> dict[str, Any]:
+    import yaml
+
+    try:
+        return dict(yaml.safe_load(Path(path).read_bytes()) or {})
+    except (OSError, yaml.YAMLError, TypeError, ValueError) as error:
+        # A YAML error quotes the file, and so perhaps a key.
+        cause = error.strerror if isinstance(error, OSError) else "it is not a YAML mapping"
+        raise SetupError(
+            f"[openlineage] config_path names {path}, which cannot be read: {cause}. "
+            "Correct the file or the setting."
+        ) from None
+
+
+def _provider_config(named_by: str) -> dict[str, Any]:
+    """The provider's own reading, which also fetches keys that are kept in connections."""
+    from airflow.providers.openlineage.plugins.adapter import OpenLineageAdapter
+
+    try:
+        return OpenLineageAdapter().get_openlineage_config() or {}
+    except Exception as error:
+        raise SetupError(
+            f"The OpenLineage provider cannot read {named_by} ({type(error).__name__}). "
+            "Check the setting, and that any connection that it names exists."
+        ) from None
+
+
+def _check_transport(settings: Settings) -> Finding:
+    from airflow_snowlineage.deliver.transport import create_transport
+
+    title = "OpenLineage transport"
+    try:
+        found = _find_config(settings)
+        transport = create_transport(*found) if found else None
+    except SetupError as error:
+        return Finding(title, Level.FAIL, str(error))
+    if found is None or transport is None:
+        return Finding(
+            title,
+            Level.OK,
+            "None is configured, or it is switched off: events stay in the outbox. "
+            f"To send them, set {_OURS}.",
+        )
+    transport.close(0)
+    return Finding(
+        title, Level.OK, f"{transport.kind or type(transport).__name__}, from {found[1]}"
+    )
+
+
+def _check_provider() -> Finding:
+    title = "OpenLineage provider"
+    version = _provider_version()
+    if version is None:
+        return Finding(title, Level.OK, "Not installed.")
+    from airflow.providers.openlineage import conf as provider
+
+    try:
+        if provider.is_disabled():
+            return Finding(title, Level.OK, "Installed, and switched off.")
+        has_policy = version >= _FIRST_WITH_POLICY
+        rules = json.loads(_option("emission_policy") or "[]") if has_policy else []
+        is_guessing = _is_guessing(rules)
+    except Exception as error:
+        return Finding(
+            title,
+            Level.FAIL,
+            f"Its settings cannot be read ({type(error).__name__}).",
+            "Make [openlineage] transport a JSON object, and emission_policy a list of rules.",
+        )
+    if not is_guessing:
+        return Finding(title, Level.OK, "Switched on, and set to send runs but no column edges.")
+    policy = json.dumps([*rules, _STOP_GUESSING]).replace("%", "%%")
+    upgrade = "" if has_policy else f"Upgrade {_PROVIDER} to 2.19 or later. "
+    return Finding(
+        title,
+        Level.WARN,
+        "Switched on. It guesses column edges from SQL, and Marquez keeps a wrong one forever, "
+        "mixed with the recorded ones.",
+        f"{upgrade}Keep its runs and stop its guesses, in airflow.cfg:\n"
+        f"[openlineage]\nemission_policy = {policy}",
+    )
+
+
+def _is_guessing(rules: list[dict[str, Any]]) -> bool:
+    """Whether no rule stops extraction everywhere, or in all of the SQL operators."""
+
+    def covers(rule: dict[str, Any], operator: str) -> bool:
+        scope = rule.get("scope", {"dag_id": ""})
+        if set(scope) != {"operator"}:
+            return False
+        is_regex = rule.get("match_mode") == "regex"
+        return (
+            bool(re.fullmatch(scope["operator"], operator))
+            if is_regex
+            else scope["operator"] == operator
+        )
+
+    def extracts(operator: str) -> bool:
+        everywhere = [rule for rule in rules if rule.get("scope") == {}]
+        controls: dict[str, Any] = {}
+        for rule in (*everywhere, *(rule for rule in rules if covers(rule, operator))):
+            controls |= rule.get("controls", {})
+        emits = controls.get("emit_task_events", controls.get("emit", True))
+        return bool(emits and controls.get("extract_operator_metadata", True))
+
+    return any(map(extracts, _SQL_OPERATORS))
+
+
+_SQL_OPERATORS = (
+    "airflow.providers.common.sql.operators.sql.SQLExecuteQueryOperator",
+    "airflow.providers.snowflake.operators.snowflake.SnowflakeSqlApiOperator",
+    # Hooks called from Python report their SQL too.
+    "airflow.providers.standard.operators.python.PythonOperator",
+)
