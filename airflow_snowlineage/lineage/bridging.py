@@ -1,0 +1,237 @@
+"""Rewrites of flows: carry lineage across an object that is not shown, or move it to a new name.
+
+All are pure, and the cached ones give repeats of a statement the very same Flow.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator
+from functools import lru_cache
+
+from msgspec.structs import replace
+
+from airflow_snowlineage.lineage.model import WHOLE, Basis, Column, Dataset, Edge, Flow
+from airflow_snowlineage.lineage.objects import is_view
+
+HOPS = frozenset({Basis.PROVEN, Basis.PARSED})
+"""Edges into a view's column. Every other edge goes into the flow's target."""
+
+Contents = frozenset[Flow]
+"""The writes that an object holds: those since it was last emptied."""
+
+_NAMED = (Basis.RECORDED, Basis.DIRECT)
+_CACHE_SIZE = 2048
+
+_JOINED: dict[Basis, dict[Basis, Basis]] = {
+    Basis.RECORDED: {basis: basis for basis in Basis},
+    # The table was masked, so the row vouches for no base behind it.
+    Basis.DIRECT: dict.fromkeys(_NAMED, Basis.DIRECT),
+    # The table was read through a view: what its write named now feeds that view.
+    Basis.PROVEN: dict.fromkeys(_NAMED, Basis.PROVEN),
+    Basis.PARSED: dict.fromkeys(_NAMED, Basis.PARSED),
+    Basis.BASE: {
+        Basis.RECORDED: Basis.BASE,
+        Basis.BASE: Basis.BASE,
+        Basis.BASE_PARSED: Basis.BASE_PARSED,
+        Basis.UNRESOLVED: Basis.UNRESOLVED,
+    },
+    Basis.BASE_PARSED: {
+        **dict.fromkeys((Basis.RECORDED, Basis.BASE, Basis.BASE_PARSED), Basis.BASE_PARSED),
+        Basis.UNRESOLVED: Basis.UNRESOLVED,
+    },
+    Basis.UNRESOLVED: dict.fromkeys(
+        (Basis.RECORDED, Basis.BASE, Basis.BASE_PARSED, Basis.UNRESOLVED), Basis.UNRESOLVED
+    ),
+}
+"""The basis of a bridged edge, by that of the edge out of the table, then of the edge into it."""
+
+
+def without_views(edges: Collection[Edge], gone: Collection[Dataset]) -> list[Edge]:
+    """Let the bases of the views in ``gone`` stand in for them."""
+    views = defaultdict(list)
+    for edge in edges:
+        if edge.basis is Basis.DIRECT:
+            views[edge.target].append(edge.source)
+    hops = {(edge.source, edge.target): edge.basis for edge in edges if edge.basis in HOPS}
+
+    def standing_in(edge: Edge) -> Iterator[Basis]:
+        lost = [view for view in views[edge.target] if view.dataset in gone]
+        kept = [view for view in views[edge.target] if view.dataset not in gone]
+        if not lost or edge.basis in HOPS or edge.basis in _NAMED:
+            yield edge.basis
+        elif not kept or any(hops.get((edge.source, view)) is Basis.PROVEN for view in lost):
+            yield Basis.RECORDED
+        elif any((edge.source, view) in hops for view in kept):
+            yield edge.basis
+        else:
+            yield Basis.UNRESOLVED
+
+    return [
+        Edge(edge.source, edge.target, basis)
+        for edge in edges
+        if edge.source.dataset not in gone
+        and not (edge.basis in HOPS and edge.target.dataset in gone)
+        for basis in standing_in(edge)
+    ]
+
+
+@lru_cache(maxsize=_CACHE_SIZE)
+def bridge(
+    flow: Flow,
+    folded: tuple[tuple[Dataset, Contents], ...],
+    renamed: tuple[tuple[Dataset, Dataset], ...],
+) -> Flow:
+    """Read through each folded object to what it holds, and read each renamed one by its name."""
+    kinds = dict(flow.kinds)
+    views = {dataset for dataset, _ in folded if is_view(kinds.get(dataset, ""))}
+    tables = {dataset: contents for dataset, contents in folded if dataset not in views}
+    names = dict(renamed)
+
+    def shown(column: Column) -> Column:
+        return Column(names[column.dataset], column.name) if column.dataset in names else column
+
+    edges: set[Edge] = set()
+    hops: set[Edge] = set()
+    indirect: set[Column] = set()
+    read = {column for column in flow.indirect if column.dataset in tables}
+    for edge in without_views(flow.edges, views) if views else flow.edges:
+        target = shown(edge.target) if edge.basis in HOPS else edge.target
+        if edge.source.dataset in tables:
+            read.add(edge.source)
+            for write in tables[edge.source.dataset]:
+                edges.update(_join(write, Edge(edge.source, target, edge.basis)))
+        else:
+            edges.add(Edge(shown(edge.source), target, edge.basis))
+    for column in flow.indirect:
+        if column.dataset in tables:
+            for write in tables[column.dataset]:
+                indirect.update(edge.source for edge in _feeding(write, column.name))
+        elif column.dataset not in views:
+            indirect.add(shown(column))
+
+    writes = [write for dataset in {c.dataset for c in read} for write in tables[dataset]]
+    for write in writes:
+        indirect |= write.indirect
+        hops.update(edge for edge in write.edges if edge.basis in HOPS)
+    edges |= _leading_to(edges, hops)
+    indirect -= {edge.source for edge in edges}
+    all_kinds = [kind for write in writes for kind in write.kinds]
+    all_kinds += [(names.get(dataset, dataset), kind) for dataset, kind in flow.kinds]
+    all_kinds += [(flow.target, kinds[flow.target])] if flow.target in kinds else []
+    incomplete = (
+        flow.incomplete
+        or any(write.incomplete for write in writes)
+        or not all(_has_column(tables[column.dataset], column.name) for column in read)
+    )
+    return _flow(flow.target, flow.columns, edges, indirect, all_kinds, incomplete)
+
+
+def _feeding(write: Flow, name: str) -> list[Edge]:
+    """The edges into one column of a write's target, or into any of them for WHOLE."""
+    into = _edges_by_column(write)
+    if name == WHOLE:
+        return [edge for edges in into.values() for edge in edges]
+    loaded = name in write.columns or not write.columns
+    return into.get(name, []) + (into.get(WHOLE, []) if loaded else [])
+
+
+@lru_cache(maxsize=64)
+def _edges_by_column(write: Flow) -> dict[str, list[Edge]]:
+    into: dict[str, list[Edge]] = {}
+    for edge in write.edges:
+        if edge.basis not in HOPS:
+            into.setdefault(edge.target.name, []).append(edge)
+    return into
+
+
+def _join(write: Flow, out: Edge) -> Iterator[Edge]:
+    """Join an edge out of a table with the edges into it. Past a WHOLE, no column is known."""
+    for into in _feeding(write, out.source.name):
+        if basis := _JOINED[out.basis].get(into.basis):
+            if out.source.name == WHOLE or into.target.name == WHOLE:
+                source, target = into.source.dataset, out.target.dataset
+                yield Edge(Column(source, WHOLE), Column(target, WHOLE), basis)
+            else:
+                yield Edge(into.source, out.target, basis)
+
+
+def _leading_to(edges: set[Edge], hops: set[Edge]) -> set[Edge]:
+    """The hops from which a path leads into ``edges``."""
+    into = defaultdict(list)
+    for hop in hops:
+        into[hop.target].append(hop)
+        whole = Edge(
+            Column(hop.source.dataset, WHOLE), Column(hop.target.dataset, WHOLE), hop.basis
+        )
+        into[whole.target].append(whole)
+    found: set[Edge] = set()
+    waiting = [edge.source for edge in edges]
+    while waiting:
+        for hop in into.pop(waiting.pop(), ()):
+            found.add(hop)
+            waiting.append(hop.source)
+    return found
+
+
+def _has_column(contents: Contents, name: str) -> bool:
+    """A column that no row accounts for was renamed, or written by a row that is missing."""
+    return name == WHOLE or any(name in write.columns for write in contents)
+
+
+@lru_cache(maxsize=_CACHE_SIZE)
+def gather(contents: Contents, target: Dataset) -> Flow:
+    """All that an object holds, as one flow into the name that it takes."""
+    writes = sorted(contents, key=lambda write: (-len(write.columns), write.columns))
+    edges = {
+        edge
+        if edge.basis in HOPS
+        else Edge(edge.source, Column(target, edge.target.name), edge.basis)
+        for write in writes
+        for edge in write.edges
+    }
+    indirect = {column for write in writes for column in write.indirect}
+    kinds = [kind for write in writes for kind in write.kinds]
+    kinds += [(target, kind) for w in writes for dataset, kind in w.kinds if dataset == w.target]
+    return _flow(
+        target,
+        tuple(dict.fromkeys(name for write in writes for name in write.columns)),
+        edges,
+        indirect - {edge.source for edge in edges},
+        kinds,
+        any(write.incomplete for write in writes),
+    )
+
+
+@lru_cache(maxsize=_CACHE_SIZE)
+def emptied(contents: Contents, dataset: Dataset) -> Contents:
+    """An object keeps its columns when it loses its rows."""
+    held = gather(contents, dataset)
+    return frozenset({_flow(dataset, held.columns, set(), set(), held.kinds, False)})
+
+
+@lru_cache(maxsize=_CACHE_SIZE)
+def reshaped(contents: Contents, dataset: Dataset, columns: tuple[str, ...]) -> Contents:
+    """A column that was added or dropped holds nothing that was written under its name."""
+    writes = {Flow(dataset, columns)}
+    for write in contents:
+        own = {e for e in write.edges if e.basis not in HOPS and e.target.name not in columns}
+        hops = _leading_to(own, {edge for edge in write.edges if edge.basis in HOPS})
+        kept = tuple(name for name in write.columns if name not in columns)
+        writes.add(replace(write, columns=kept, edges=frozenset(own | hops)))
+    return frozenset(writes)
+
+
+def _flow(
+    target: Dataset,
+    columns: tuple[str, ...],
+    edges: set[Edge],
+    indirect: set[Column],
+    kinds: Iterable[tuple[Dataset, str]],
+    incomplete: bool,
+) -> Flow:
+    mentioned = {target, *(e.source.dataset for e in edges), *(c.dataset for c in indirect)}
+    kept = {dataset: kind for dataset, kind in sorted(kinds) if dataset in mentioned}
+    return Flow(
+        target, columns, frozenset(edges), frozenset(indirect), frozenset(kept.items()), incomplete
+    )

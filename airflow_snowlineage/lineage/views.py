@@ -1,0 +1,192 @@
+"""View definitions and table columns from ACCOUNT_USAGE, as they were at a given time."""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING
+
+from msgspec import Struct
+
+from airflow_snowlineage.errors import InputError
+from airflow_snowlineage.lineage.model import Column, Dataset, Field
+from airflow_snowlineage.lineage.rows import object_id
+
+if TYPE_CHECKING:
+    from airflow_snowlineage.lineage.definitions import Output
+
+MAX_STACK_DEPTH = 32
+"""Snowflake nests views at most 20 deep."""
+
+_NEVER = datetime.max.replace(tzinfo=UTC)
+_CACHE_SIZE = 4096
+_Values = Mapping[str, object]
+
+
+class _View(Struct, frozen=True):
+    table_id: int
+    definition: str
+    created: datetime | None
+    altered: datetime | None
+    deleted: datetime
+
+
+class _Column(Struct, frozen=True, order=True):
+    position: int
+    name: str
+    type: str
+    deleted: datetime
+
+
+class Views:
+    """Built from rows of ACCOUNT_USAGE.VIEWS and COLUMNS, those of dropped objects included."""
+
+    def __init__(self, views: Iterable[_Values] = (), columns: Iterable[_Values] = ()) -> None:
+        self._views: dict[Dataset, set[_View]] = defaultdict(set)
+        self._columns: dict[Dataset, dict[int, set[_Column]]] = defaultdict(dict)
+        changes: set[datetime | None] = set()
+        for row in views:
+            view = _View(
+                object_id(row.get("TABLE_ID")),
+                str(row.get("VIEW_DEFINITION") or ""),
+                _time(row, "CREATED"),
+                _time(row, "LAST_DDL") or _time(row, "LAST_ALTERED"),
+                _time(row, "DELETED") or _NEVER,
+            )
+            self._views[_dataset(row, "VIEWS")].add(view)
+            changes.update((view.created, view.altered, view.deleted))
+        for row in columns:
+            column = _Column(
+                object_id(row.get("ORDINAL_POSITION")),
+                _required(row, "COLUMN_NAME", "COLUMNS"),
+                str(row.get("DATA_TYPE") or ""),
+                _time(row, "DELETED") or _NEVER,
+            )
+            versions = self._columns[_dataset(row, "COLUMNS")]
+            versions.setdefault(object_id(row.get("TABLE_ID")), set()).add(column)
+            changes.add(column.deleted)
+        self._changes = sorted(filter(None, changes))
+        self._outputs_cache: dict[tuple[Dataset, int], list[Output] | None] = {}
+
+    def fields(self, dataset: Dataset, at: datetime | None = None) -> tuple[Field, ...] | None:
+        """The columns in order, now or at a time. COLUMNS does not say when one was added."""
+        version = self._table_at(dataset, at)
+        return version and tuple(Field(column.name, column.type) for column in version[1])
+
+    def needs(self, views: Iterable[Dataset]) -> set[Dataset]:
+        """These views and all that their stacks name, as far as the definitions here show.
+
+        Fetch VIEWS and COLUMNS for those not fetched yet, and ask again, until none is new.
+        """
+        needed = set(views)
+        waiting = list(needed)
+        while waiting:
+            dataset = waiting.pop()
+            for view in self._views.get(dataset, ()):
+                from airflow_snowlineage.lineage.definitions import objects_named
+
+                named = objects_named(view.definition, dataset) - needed
+                needed |= named
+                waiting += named
+        return needed
+
+    def bases(
+        self, column: Column, at: datetime, ids: Mapping[Dataset, int]
+    ) -> frozenset[Column] | None:
+        """The table columns under a view's column, or None when in any doubt.
+
+        ``ids`` are the object IDs in the row, which the versions found here must match.
+        """
+        view = self._view_at(column.dataset, at)
+        if view is None or _differ(view.table_id, ids.get(column.dataset, 0)):
+            return None
+        bases = dict(self._outputs(column.dataset, at, ()) or ()).get(column.name)
+        for table in {base.dataset for base in bases or ()}:
+            version = self._table_at(table, at)
+            if version is None or _differ(version[0], ids.get(table, 0)):
+                return None
+        return bases
+
+    def _outputs(
+        self, dataset: Dataset, at: datetime, above: tuple[Dataset, ...]
+    ) -> list[Output] | None:
+        if dataset in above or len(above) > MAX_STACK_DEPTH:
+            return None
+        key = dataset, bisect_right(self._changes, at)
+        if key not in self._outputs_cache:
+            outputs = self._trace(dataset, at, above)
+            if len(self._outputs_cache) >= _CACHE_SIZE:
+                self._outputs_cache.clear()
+            self._outputs_cache[key] = outputs
+        return self._outputs_cache[key]
+
+    def _trace(
+        self, dataset: Dataset, at: datetime, above: tuple[Dataset, ...]
+    ) -> list[Output] | None:
+        if (version := self._table_at(dataset, at)) is None:
+            return None
+        table_id, columns = version
+        names = [column.name for column in columns]
+        positions = {column.position for column in columns}
+        if len(positions) < len(columns) or len(set(names)) < len(names):
+            return None  # Two versions are mixed up, or the order is not known.
+        if dataset not in self._views:
+            return [(name, frozenset({Column(dataset, name)})) for name in names]
+        view = self._view_at(dataset, at)
+        if view is None or _differ(view.table_id, table_id):
+            return None
+        from airflow_snowlineage.lineage.definitions import trace_view  # sqlglot is slow to load.
+
+        return trace_view(
+            view.definition, dataset, names, lambda read: self._outputs(read, at, (*above, dataset))
+        )
+
+    def _view_at(self, dataset: Dataset, at: datetime) -> _View | None:
+        alive = [
+            view
+            for view in self._views.get(dataset, ())
+            if (view.created is None or view.created <= at) and at < view.deleted
+        ]
+        if len(alive) != 1 or alive[0].created is None:
+            return None
+        view = alive[0]
+        # VIEWS holds only the last name and text, so a later change may have been to either.
+        return None if view.altered and at < view.altered < view.deleted else view
+
+    def _table_at(self, dataset: Dataset, at: datetime | None) -> tuple[int, list[_Column]] | None:
+        """Versions follow one another, so the one in force is the first to be deleted after."""
+        alive = []
+        for table_id, columns in self._columns.get(dataset, {}).items():
+            kept = [c for c in columns if c.deleted == _NEVER or (at and at < c.deleted)]
+            if kept:
+                alive.append((max(column.deleted for column in kept), table_id, sorted(kept)))
+        alive.sort()
+        if not alive or (len(alive) > 1 and alive[0][0] == alive[1][0]):
+            return None
+        return alive[0][1:]
+
+
+def _differ(one_id: int, other_id: int) -> bool:
+    return bool(one_id and other_id and one_id != other_id)
+
+
+def _dataset(row: _Values, view: str) -> Dataset:
+    keys = ("TABLE_CATALOG", "TABLE_SCHEMA", "TABLE_NAME")
+    return Dataset(tuple(_required(row, key, view) for key in keys))
+
+
+def _required(row: _Values, key: str, view: str) -> str:
+    if (value := row.get(key)) is None:
+        raise InputError(f"A row of {view} has no {key}. Export ACCOUNT_USAGE.{view} with it.")
+    return str(value)
+
+
+def _time(row: _Values, key: str) -> datetime | None:
+    value = row.get(key)
+    if not value:
+        return None
+    if not (isinstance(value, datetime) and value.tzinfo):
+        raise InputError(f"{key} is {value!r}. It must be a time with a time zone.")
+    return value
