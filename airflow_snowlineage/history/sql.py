@@ -50,13 +50,14 @@ recent AS (
     WHERE start_time >= {_TIME} AND start_time < {_TIME}
 ),
 explicit AS (
-    SELECT transaction_id, COUNT_IF(query_type = 'ROLLBACK') AS rollbacks
+    SELECT transaction_id, COUNT_IF(query_type = 'ROLLBACK') AS rollbacks,
+           COUNT_IF(query_type = 'COMMIT') AS commits
     FROM recent
-    WHERE query_type IN ('BEGIN_TRANSACTION', 'ROLLBACK')
+    WHERE query_type IN ('BEGIN_TRANSACTION', 'COMMIT', 'ROLLBACK')
       AND transaction_id <> 0 AND UPPER(execution_status) = 'SUCCESS'
     GROUP BY transaction_id
 ),
-commits AS (
+sessions AS (
     SELECT session_id, MAX(start_time) AS last_commit
     FROM recent
     WHERE REGEXP_LIKE(query_type, 'COMMIT|(CREATE|ALTER|DROP|RENAME|GRANT|REVOKE).*')
@@ -65,22 +66,25 @@ commits AS (
 ),
 history AS (
     SELECT r.*,
-           COALESCE(e.rollbacks > 0, FALSE) AS is_rolled_back,
-           COALESCE(e.rollbacks = 0 AND (c.last_commit IS NULL OR c.last_commit < r.start_time),
-                    FALSE) AS is_uncommitted
+           CASE WHEN e.transaction_id IS NULL THEN NULL
+                WHEN e.rollbacks > 0 THEN 'rolled_back'
+                WHEN e.commits > 0 OR s.last_commit >= r.start_time THEN 'committed'
+                ELSE 'open'
+           END AS transaction_state
     FROM recent r
     LEFT JOIN explicit e ON e.transaction_id = r.transaction_id
-    LEFT JOIN commits c ON c.session_id = r.session_id
+    LEFT JOIN sessions s ON s.session_id = r.session_id
 )"""
 
 _OUTCOME_COLUMNS = f"""\
     q.query_id, q.query_type, UPPER(q.execution_status) AS status, q.error_code,
-    q.start_time, q.end_time, q.is_rolled_back, q.is_uncommitted, {_TAG_TOKEN} AS tag"""
+    q.start_time, q.end_time, q.transaction_state, {_TAG_TOKEN} AS tag"""
 
 _ROWS = f"""\
 SELECT
 {_ROW_COLUMNS},
-    q.end_time, q.is_rolled_back, q.is_uncommitted
+    q.start_time, q.end_time, UPPER(q.execution_status) AS status, q.error_code,
+    q.transaction_state
 FROM {_USAGE}.ACCESS_HISTORY a
 LEFT JOIN history q ON q.query_id = a.query_id
 WHERE a.query_start_time >= {_TIME} AND a.query_start_time < {_TIME}"""
@@ -137,7 +141,7 @@ def tagged(tokens: Iterable[str], window: Window) -> Request:
 def ran_within(query_ids: Iterable[str], window: Window) -> Request:
     """What else the session of each of these statements ran while that statement ran."""
     return Request(
-        f"WITH {_WANTED},\n{_HISTORY}\nSELECT p.query_id AS within,\n{_OUTCOME_COLUMNS}\n"
+        f"WITH {_WANTED},\n{_HISTORY}\nSELECT p.query_id AS outer_id,\n{_OUTCOME_COLUMNS}\n"
         "FROM recent p\n"
         "JOIN history q ON q.session_id = p.session_id AND q.query_id <> p.query_id\n"
         "  AND q.start_time >= p.start_time AND q.start_time <= p.end_time\n"
@@ -199,7 +203,8 @@ def identity() -> Request:
     return Request(
         "SELECT CURRENT_ORGANIZATION_NAME() AS organization_name, "
         "CURRENT_ACCOUNT_NAME() AS account_name,\n"
-        "       CURRENT_ROLE() AS role_name, CURRENT_WAREHOUSE() AS warehouse_name"
+        "       CURRENT_ACCOUNT() AS locator, CURRENT_ROLE() AS role_name,\n"
+        "       CURRENT_WAREHOUSE() AS warehouse_name"
     )
 
 

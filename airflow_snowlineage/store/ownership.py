@@ -3,12 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from sqlalchemy import Connection, Row, select, union, update
 
 from airflow_snowlineage.store.records import QueryState
-from airflow_snowlineage.store.schema import attempts, batches, queries
+from airflow_snowlineage.store.schema import attempts, batches, insert_new, queries
+
+BATCH_SPAN = timedelta(hours=6)
+"""Rows with no task are grouped by when they began."""
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
 def claim_from_batches(conn: Connection, attempt_id: int, query_ids: Collection[str]) -> None:
@@ -47,10 +53,46 @@ def touch(conn: Connection, query_ids: Iterable[str]) -> None:
 
 
 def mark_stale(conn: Connection, attempt_ids: Iterable[int]) -> None:
-    for batch in batches(sorted(attempt_ids)):
+    """Have these attempts derived again. A batch is derived with its neighbours, so they go too."""
+    for batch in batches(sorted(attempt_ids), 250):
+        chosen = attempts.c.id.in_(batch)
+        starts = conn.scalars(select(attempts.c.batch_start).where(chosen))
+        beside = {start + step for start in starts if start for step in (-BATCH_SPAN, BATCH_SPAN)}
         conn.execute(
-            update(attempts).where(attempts.c.id.in_(batch)).values(stale=True, settled_at=None)
+            update(attempts)
+            .where(chosen | attempts.c.batch_start.in_(beside))
+            .values(changes=attempts.c.changes + 1, settled_at=None)
         )
+
+
+def batch_start(moment: datetime) -> datetime:
+    return moment - (moment - _EPOCH) % BATCH_SPAN
+
+
+def ensure_batches(conn: Connection, starts: Collection[datetime]) -> dict[datetime, int]:
+    """The IDs of the attempts that hold rows with no task, by when each one's six hours begin."""
+    found: dict[datetime, int] = {}
+    for batch in batches(sorted(starts)):
+        find = select(attempts.c.batch_start, attempts.c.id).where(
+            attempts.c.batch_start.in_(batch)
+        )
+        found.update(conn.execute(find).tuples().all())
+        missing = [_new_batch(start) for start in batch if start not in found]
+        if missing:
+            insert_new(conn, attempts, missing)
+            found.update(conn.execute(find).tuples().all())
+    return found
+
+
+def _new_batch(start: datetime) -> dict[str, Any]:
+    return {
+        "run_id": start.astimezone(UTC).isoformat(),
+        "task_id": "",
+        "batch_start": start,
+        "started_at": start,
+        "active_at": start + BATCH_SPAN,
+        "closed_at": start + BATCH_SPAN,
+    }
 
 
 def _family(conn: Connection, query_ids: Collection[str]) -> list[Row[Any]]:

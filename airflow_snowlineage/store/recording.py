@@ -36,6 +36,7 @@ def _merge_attempt(conn: Connection, report: Report) -> int:
     times = [report.closed_at or report.started_at, *(query.ended_at for query in report.queries)]
     values: dict[str, Any] = {
         "started_at": report.started_at,
+        "opened_at": report.started_at,
         "active_at": max(times),
         "closed_at": report.closed_at,
         "gap": report.gap,
@@ -51,10 +52,14 @@ def _merge_attempt(conn: Connection, report: Report) -> int:
         known = conn.execute(find).one()  # Another process got there first.
 
     gaps = {gap for gap in (known.gap, report.gap) if gap != NEVER_CLOSED}
+    # Each process of a task that defers or reschedules opens the attempt and closes it again.
+    opened_at = max(known.opened_at, report.started_at)
+    closings = [at for at in (known.closed_at, report.closed_at) if at and at >= opened_at]
     values = {
         "started_at": min(known.started_at, report.started_at),
-        "active_at": max(known.active_at or known.started_at, *times),
-        "closed_at": max(filter(None, (known.closed_at, report.closed_at)), default=None),
+        "opened_at": opened_at,
+        "active_at": max(known.active_at, *times),
+        "closed_at": max(closings, default=None),
         "gap": max(gaps, default=""),
         "tag": known.tag or report.tag,
         "parent": known.parent or values["parent"],
@@ -98,8 +103,9 @@ def _merge_query(conn: Connection, known: Row[Any], query: Query) -> bool:
     overrules = _CERTAINTY[new["state"]] > _CERTAINTY[known.state]
     # A procedure whose own row was loaded from history may still have children to come.
     reopens = "may_have_children" in changes and known.state != QueryState.ROLLED_BACK
-    if overrules or (reopens and new["watched"]):
-        changes |= {name: new[name] for name in ("state", "reason", "watched")}
+    # A write whose transaction is still open has no lineage until any other report says more.
+    if not new["uncommitted"] and (known.uncommitted or overrules or (reopens and new["watched"])):
+        changes |= {name: new[name] for name in ("state", "reason", "watched", "uncommitted")}
     elif "failed" in changes and known.state in WAITING:
         changes["reason"] = new["reason"]
     if not changes:

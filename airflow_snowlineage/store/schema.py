@@ -64,6 +64,7 @@ attempts = Table(
     Column("try_number", Integer, nullable=False, default=1),
     Column("batch_start", UtcDateTime),
     Column("started_at", UtcDateTime, nullable=False),
+    Column("opened_at", UtcDateTime),  # When its latest process began: a task can resume.
     Column("active_at", UtcDateTime),  # The latest time that any report mentions.
     Column("closed_at", UtcDateTime),
     Column("abandoned_at", UtcDateTime),  # When we stopped waiting for it to close.
@@ -72,7 +73,8 @@ attempts = Table(
     Column("tag", Text),
     Column("tag_searched_in", Text, nullable=False, default=""),  # Accounts, with spaces between.
     Column("parent", Text),  # A ParentRun, as JSON.
-    Column("stale", Boolean, nullable=False, default=False),  # Its lineage must be derived again.
+    Column("changes", Integer, nullable=False, default=0),  # Counts changes to its statements.
+    Column("derived", Integer, nullable=False, default=0),  # `changes`, when last indexed.
     Column("schemas_due_at", UtcDateTime),  # Set while COLUMNS lacks something that it wrote.
     Column("digest", Text),  # Of its lineage, so that `revision` moves only when that changes.
     Column("revision", Integer, nullable=False, default=0),
@@ -97,6 +99,7 @@ queries = Table(
     Column("reason", Text, nullable=False, default=""),
     Column("may_have_children", Boolean, nullable=False, default=False),
     Column("failed", Boolean, nullable=False, default=False),  # Its children may have committed.
+    Column("uncommitted", Boolean, nullable=False, default=False),  # As the task last saw it.
     Column("watched", Boolean, nullable=False, default=False),  # Rounds still ask about it.
     Column("looked_at", UtcDateTime),
     Column("missed_in", Text, nullable=False, default=""),  # Accounts where it was overdue.
@@ -120,7 +123,8 @@ statements = Table(
     "statements",
     metadata,
     Column("query_id", Text, ForeignKey("queries.query_id"), primary_key=True),
-    Column("shape", Text, ForeignKey("shapes.digest"), primary_key=True),
+    Column("part", Text, primary_key=True),  # Tells one query's rows apart.
+    Column("shape", Text, ForeignKey("shapes.digest"), nullable=False),
     Column("body", Text, nullable=False),
     Index("statements_by_shape", "shape"),
 )
@@ -131,7 +135,9 @@ schemas = Table(
     metadata,
     Column("account", Text, primary_key=True),
     Column("dataset", Text, primary_key=True),  # Its name's parts, as JSON.
-    Column("fields", Text, nullable=False),
+    Column("fields", Text),
+    Column("wanted_until", UtcDateTime),  # COLUMNS lags, so visits keep asking until then.
+    Index("schemas_wanted", "account", "wanted_until"),
 )
 
 accounts = Table(
@@ -142,6 +148,7 @@ accounts = Table(
     Column("conn_id", Text),
     Column("organization", Text),  # With `name`, the path of the account in Snowsight.
     Column("name", Text),
+    Column("locator", Text),
     Column("served_at", UtcDateTime),  # Roughly when a round was last run for it.
     Column("visited_at", UtcDateTime),  # When the last visit began, whatever came of it.
     Column("looked_at", UtcDateTime),  # When the last visit that succeeded began.

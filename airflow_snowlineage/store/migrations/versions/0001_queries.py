@@ -18,6 +18,7 @@ def upgrade() -> None:
         sa.Column("conn_id", sa.Text()),
         sa.Column("organization", sa.Text()),
         sa.Column("name", sa.Text()),
+        sa.Column("locator", sa.Text()),
         sa.Column("served_at", _TIME),
         sa.Column("visited_at", _TIME),
         sa.Column("looked_at", _TIME),
@@ -38,6 +39,7 @@ def upgrade() -> None:
         sa.Column("try_number", sa.Integer(), nullable=False),
         sa.Column("batch_start", _TIME),
         sa.Column("started_at", _TIME, nullable=False),
+        sa.Column("opened_at", _TIME),
         sa.Column("active_at", _TIME),
         sa.Column("closed_at", _TIME),
         sa.Column("abandoned_at", _TIME),
@@ -46,7 +48,8 @@ def upgrade() -> None:
         sa.Column("tag", sa.Text()),
         sa.Column("tag_searched_in", sa.Text(), nullable=False),
         sa.Column("parent", sa.Text()),
-        sa.Column("stale", sa.Boolean(), nullable=False),
+        sa.Column("changes", sa.Integer(), nullable=False),
+        sa.Column("derived", sa.Integer(), nullable=False),
         sa.Column("schemas_due_at", _TIME),
         sa.Column("digest", sa.Text()),
         sa.Column("revision", sa.Integer(), nullable=False),
@@ -69,9 +72,11 @@ def upgrade() -> None:
         "schemas",
         sa.Column("account", sa.Text(), nullable=False),
         sa.Column("dataset", sa.Text(), nullable=False),
-        sa.Column("fields", sa.Text(), nullable=False),
+        sa.Column("fields", sa.Text()),
+        sa.Column("wanted_until", _TIME),
         sa.PrimaryKeyConstraint("account", "dataset"),
     )
+    op.create_index("schemas_wanted", "schemas", ["account", "wanted_until"])
     op.create_table(
         "shapes",
         sa.Column("digest", sa.Text(), nullable=False),
@@ -91,6 +96,7 @@ def upgrade() -> None:
         sa.Column("reason", sa.Text(), nullable=False),
         sa.Column("may_have_children", sa.Boolean(), nullable=False),
         sa.Column("failed", sa.Boolean(), nullable=False),
+        sa.Column("uncommitted", sa.Boolean(), nullable=False),
         sa.Column("watched", sa.Boolean(), nullable=False),
         sa.Column("looked_at", _TIME),
         sa.Column("missed_in", sa.Text(), nullable=False),
@@ -105,10 +111,11 @@ def upgrade() -> None:
     op.create_table(
         "statements",
         sa.Column("query_id", sa.Text(), nullable=False),
+        sa.Column("part", sa.Text(), nullable=False),
         sa.Column("shape", sa.Text(), nullable=False),
         sa.Column("body", sa.Text(), nullable=False),
         sa.ForeignKeyConstraint(["query_id"], ["queries.query_id"]),
         sa.ForeignKeyConstraint(["shape"], ["shapes.digest"]),
-        sa.PrimaryKeyConstraint("query_id", "shape"),
+        sa.PrimaryKeyConstraint("query_id", "part"),
     )
     op.create_index("statements_by_shape", "statements", ["shape"])

@@ -1,0 +1,73 @@
+"""How a statement ended, as QUERY_HISTORY tells it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from datetime import datetime
+from enum import StrEnum
+from typing import Any
+
+from msgspec import Struct
+
+SCRIPT = "MULTI_STATEMENT"
+
+# Beginnings of QUERY_TYPE. A type that is in neither list is waited for.
+_WRITES_NOTHING = (
+    *("SELECT", "SHOW", "DESCRIBE", "EXPLAIN", "LIST_FILES", "REMOVE_FILES"),
+    *("USE", "SET", "UNSET", "ALTER_SESSION", "BEGIN_TRANSACTION", "COMMIT", "ROLLBACK"),
+    *("GRANT", "REVOKE", "ALTER_WAREHOUSE", "ALTER_USER", "ALTER_ACCOUNT"),
+)
+_RUNS_OTHERS = ("CALL", "EXECUTE", SCRIPT)
+
+
+class Transaction(StrEnum):
+    """The fate of a transaction that was begun, committed or rolled back in so many words."""
+
+    OPEN = "open"
+    COMMITTED = "committed"
+    ROLLED_BACK = "rolled_back"
+
+
+class Outcome(Struct, frozen=True, kw_only=True):
+    query_id: str
+    type: str
+    status: str
+    error_code: str = ""
+    started_at: datetime
+    ended_at: datetime | None
+    transaction: Transaction | None = None
+    tag: str | None = None
+
+    @property
+    def succeeded(self) -> bool:
+        return self.status == "SUCCESS"
+
+    @property
+    def failed(self) -> bool:
+        return self.status.startswith(("FAIL", "INCIDENT", "ABORTED", "DISCONNECTED"))
+
+    @property
+    def is_running(self) -> bool:
+        return not (self.succeeded or self.failed)
+
+    @property
+    def writes_nothing(self) -> bool:
+        return self.type.startswith(_WRITES_NOTHING)
+
+    @property
+    def runs_others(self) -> bool:
+        return self.type.startswith(_RUNS_OTHERS)
+
+
+def parse_outcome(values: Mapping[str, Any]) -> Outcome:
+    transaction = values["TRANSACTION_STATE"]
+    return Outcome(
+        query_id=values["QUERY_ID"],
+        type=values["QUERY_TYPE"] or "UNKNOWN",
+        status=values["STATUS"] or "",
+        error_code=str(values["ERROR_CODE"] or ""),
+        started_at=values["START_TIME"],
+        ended_at=values["END_TIME"],
+        transaction=Transaction(transaction) if transaction else None,
+        tag=values.get("TAG"),
+    )

@@ -1,0 +1,120 @@
+"""The queries and tags that rounds still ask Snowflake about."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable
+from datetime import datetime
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+from sqlalchemy import Connection, Row, bindparam, select, true, update
+
+from airflow_snowlineage.store.records import QueryState
+from airflow_snowlineage.store.schema import attempts, batches, insert_new, queries
+
+
+class Tracked(Struct, frozen=True, kw_only=True):
+    """A row of ``queries``, less its SQL."""
+
+    query_id: str
+    attempt_id: int
+    account: str
+    parent_id: str | None = None
+    root_id: str | None = None
+    started_at: datetime
+    ended_at: datetime
+    state: QueryState = QueryState.PENDING
+    reason: str = ""
+    may_have_children: bool = False
+    failed: bool = False
+    uncommitted: bool = False
+    watched: bool = True
+    looked_at: datetime | None = None
+    missed_in: str = ""
+
+
+class Tag(Struct, frozen=True):
+    """An attempt whose statements are to be found by their tag."""
+
+    token: str
+    attempt_id: int
+    started_at: datetime
+    ended_at: datetime | None
+    searched_in: str
+
+
+_TRACKED = select(*(queries.c[name] for name in Tracked.__struct_fields__))
+
+
+def watched_queries(conn: Connection, accounts: Collection[str] | None = None) -> list[Tracked]:
+    """Oldest first."""
+    find = _TRACKED.where(queries.c.watched == true())
+    if accounts is not None:
+        find = find.where(queries.c.account.in_(accounts))
+    return sorted(map(_tracked, conn.execute(find)), key=lambda query: query.started_at)
+
+
+def lock_queries(conn: Connection, query_ids: Iterable[str]) -> dict[str, Tracked]:
+    """Those that are stored, held against a task's report until the transaction ends."""
+    return {
+        row.query_id: _tracked(row)
+        for batch in batches(query_ids)
+        for row in conn.execute(_TRACKED.where(queries.c.query_id.in_(batch)).with_for_update())
+    }
+
+
+def add_queries(conn: Connection, new: Iterable[Tracked]) -> None:
+    insert_new(conn, queries, [msgspec.structs.asdict(query) for query in new])
+
+
+def save_queries(conn: Connection, changed: Iterable[Tracked]) -> None:
+    rows = [msgspec.structs.asdict(query) for query in changed]
+    for row in rows:
+        row["key"] = row.pop("query_id")
+        del row["attempt_id"]  # Only `ownership` moves a query.
+    if rows:
+        conn.execute(update(queries).where(queries.c.query_id == bindparam("key")), rows)
+
+
+def batch_ids(conn: Connection, attempt_ids: Iterable[int]) -> set[int]:
+    """Those of these attempts that hold rows with no task."""
+    find = select(attempts.c.id).where(attempts.c.dag_id.is_(None))
+    return {
+        attempt_id
+        for batch in batches(attempt_ids)
+        for attempt_id in conn.scalars(find.where(attempts.c.id.in_(batch)))
+    }
+
+
+def tags_to_search(conn: Connection, account: str) -> list[Tag]:
+    find = select(attempts).where(attempts.c.settled_at.is_(None), attempts.c.tag.is_not(None))
+    return [
+        Tag(row.tag, row.id, row.started_at, row.closed_at or row.abandoned_at, row.tag_searched_in)
+        for row in conn.execute(find)
+        if account not in row.tag_searched_in.split()
+    ]
+
+
+def mark_searched(conn: Connection, account: str, tags: Collection[Tag]) -> None:
+    """Note each tag's last search in an account, unless its attempt was reopened meanwhile."""
+    ended_at = {tag.attempt_id: tag.ended_at for tag in tags}
+    for batch in batches(sorted(ended_at)):
+        rows = conn.execute(select(attempts).where(attempts.c.id.in_(batch)).with_for_update())
+        marks = [
+            {"key": row.id, "tag_searched_in": with_word(row.tag_searched_in, account)}
+            for row in rows
+            if (row.closed_at or row.abandoned_at) == ended_at[row.id]
+        ]
+        if marks:
+            conn.execute(update(attempts).where(attempts.c.id == bindparam("key")), marks)
+
+
+def with_word(words: str, word: str) -> str:
+    """Add to a set of account keys that is kept as one column."""
+    return " ".join(sorted({*words.split(), word}))
+
+
+def _tracked(row: Row[Any]) -> Tracked:
+    values = dict(zip(Tracked.__struct_fields__, row, strict=True))
+    return Tracked(**values | {"state": QueryState(row.state)})
