@@ -12,6 +12,8 @@ from urllib.parse import quote
 
 import requests
 
+from airflow_snowlineage.formats.openlineage.names import can_look_up
+
 SCRIPT = Path(__file__).resolve().parents[1] / "scripts" / "marquez"
 
 
@@ -22,6 +24,10 @@ class MarquezColumn(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.dataset}.{self.name}"
+
+
+Edge = tuple[MarquezColumn, MarquezColumn]
+"""Source and target."""
 
 
 @contextmanager
@@ -59,7 +65,7 @@ class Marquez(NamedTuple):
     def datasets(self, namespace: str) -> list[dict[str, Any]]:
         return list(self.get("namespaces", namespace, "datasets", limit=10_000)["datasets"])
 
-    def edges_into(self, namespace: str, dataset: str) -> set[tuple[MarquezColumn, MarquezColumn]]:
+    def edges_into(self, namespace: str, dataset: str) -> set[Edge]:
         """What ``/api/v1/column-lineage`` says feeds the dataset's columns."""
         graph = self.get("column-lineage", nodeId=f"dataset:{namespace}:{dataset}", depth=1)[
             "graph"
@@ -74,14 +80,25 @@ class Marquez(NamedTuple):
             for edge in node["inEdges"]
         }
 
-    def column_edges(
-        self, namespace: str | None = None
-    ) -> set[tuple[MarquezColumn, MarquezColumn]]:
-        """Every edge, as source and target, into the datasets of one namespace or of all."""
-        return {
-            edge
-            for name in ([namespace] if namespace else self.namespaces())
-            for dataset in self.datasets(name)
-            if dataset["fields"]
-            for edge in self.edges_into(name, dataset["name"])
-        }
+    def column_edges(self, namespace: str | None = None) -> set[Edge]:
+        """Every edge into the datasets of one namespace, or of all."""
+        edges: set[Edge] = set()
+        for name in [namespace] if namespace else self.namespaces():
+            for dataset in self.datasets(name):
+                if not can_look_up(dataset["name"]):
+                    edges |= _listed_edges(dataset)
+                elif dataset["fields"]:
+                    edges |= self.edges_into(name, dataset["name"])
+        return edges
+
+
+def _listed_edges(dataset: dict[str, Any]) -> set[Edge]:
+    """The edges that come with a dataset's own record."""
+    return {
+        (
+            MarquezColumn(source["namespace"], source["dataset"], source["field"]),
+            MarquezColumn(dataset["namespace"], dataset["name"], column["name"]),
+        )
+        for column in dataset["columnLineage"] or ()
+        for source in column["inputFields"]
+    }

@@ -56,7 +56,6 @@ def emit(
     """
     from airflow_snowlineage.deliver.events import deliver
     from airflow_snowlineage.formats.openlineage import dataset_namespace
-    from airflow_snowlineage.formats.openlineage.events import stand_in_warning
     from airflow_snowlineage.store import outbox
 
     start, end = _time_range(since, until, applies=retry or replay)
@@ -75,7 +74,7 @@ def emit(
                 job_namespace,
                 partial_schemas=partial_schemas,
                 namespace=namespace,
-                on_stand_in=lambda stand_in, name: tell(stand_in_warning(stand_in, name)),
+                on_warning=tell,
             )
         finally:
             transport.close(60)

@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from airflow_snowlineage.deliver.queue import queue_settled
 from airflow_snowlineage.deliver.transport import NotDeliveredError, send
-from airflow_snowlineage.formats.openlineage.events import run_events, stand_ins
+from airflow_snowlineage.formats.openlineage.events import name_warnings, run_events
 from airflow_snowlineage.formats.openlineage.schemas import (
     after_sending,
     choose_schemas,
@@ -47,8 +47,8 @@ class DeliveryResult(Struct, frozen=True, kw_only=True):
     sent: int = 0
     rejected: int = 0
     """Parked by this delivery."""
-    stand_ins: int = 0
-    """Names that Marquez cannot hold, and that this delivery sent under a stand-in."""
+    awkward_names: int = 0
+    """Names in what was sent that Marquez cannot hold or cannot look up."""
     pending: int = 0
     held: int = 0
     parked: int = 0
@@ -65,8 +65,8 @@ class DeliveryResult(Struct, frozen=True, kw_only=True):
         left = {"pending": self.pending, "held": self.held, "parked": self.parked}
         parts += [f"{count} {state}" for state, count in left.items() if count]
         text = f"OpenLineage runs: {', '.join(parts)}."
-        if self.stand_ins:
-            text += f" Names that Marquez cannot hold, sent under stand-ins: {self.stand_ins}."
+        if self.awkward_names:
+            text += f" Names that Marquez cannot hold or look up: {self.awkward_names}."
         if self.busy:
             text += " Another process is delivering."
         if self.error:
@@ -82,12 +82,13 @@ def deliver(
     *,
     partial_schemas: bool = False,
     namespace: str | None = None,
-    on_stand_in: Callable[[str, str], object] = lambda stand_in, name: None,
+    on_warning: Callable[[str], object] = lambda message: None,
 ) -> DeliveryResult:
     """Queue what has settled, and send what can be sent. A transport's fault is never raised.
 
     :param partial_schemas: Also send runs whose output's full schema is not known.
     :param namespace: The dataset namespace for runs whose account has none.
+    :param on_warning: Told of each awkward name.
     """
     result = DeliveryResult(
         has_transport=transport is not None, queued=queue_settled(store, settings)
@@ -96,13 +97,13 @@ def deliver(
         courier = _Courier(store, settings, transport, job_namespace, partial_schemas, namespace)
         with lease(store, "outbox", datetime.now(UTC)) as taken:
             error = courier.drain() if taken else ""
-        for stand_in, name in courier.stand_ins.items():
-            on_stand_in(stand_in, name)
+        for warning in sorted(courier.warnings):
+            on_warning(warning)
         result = msgspec.structs.replace(
             result,
             sent=courier.sent,
             rejected=courier.rejected,
-            stand_ins=len(courier.stand_ins),
+            awkward_names=len(courier.warnings),
             busy=not taken,
             error=error,
         )
@@ -124,7 +125,7 @@ class _Courier(Struct):
     namespace: str | None
     sent: int = 0
     rejected: int = 0
-    stand_ins: dict[str, str] = {}
+    warnings: set[str] = msgspec.field(default_factory=set)
 
     def drain(self) -> str:
         """Send until nothing more can go. Returns the reason if the transport stopped that."""
@@ -177,7 +178,7 @@ class _Courier(Struct):
             outbox.mark(conn, entry, State.SENT, strikes=0, tried_at=datetime.now(UTC))
             outbox.save_sent_fields(conn, entry.account, after_sending(run, schemas, sent))
         self.sent += 1
-        self.stand_ins |= stand_ins(run)
+        self.warnings |= name_warnings(run)
         return None
 
     def _hold(self, entry: Entry, reason: str) -> None:

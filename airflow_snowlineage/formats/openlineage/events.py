@@ -11,6 +11,7 @@ import msgspec
 from airflow_snowlineage import __version__
 from airflow_snowlineage.formats.openlineage.names import (
     PLACEHOLDER_NAMESPACE,
+    can_look_up,
     dataset_namespace,
     full_name,
     identify,
@@ -51,10 +52,9 @@ def file_events(
         known = {dataset: fields(dataset, run.ended_at) or () for dataset in datasets}
         schemas = choose_schemas(run, known, sent)
         sent |= after_sending(run, schemas, sent)
-        for stand_in, name in stand_ins(run).items():
-            if stand_in not in warned:
-                warned.add(stand_in)
-                on_warning(stand_in_warning(stand_in, name))
+        for warning in sorted(name_warnings(run) - warned):
+            warned.add(warning)
+            on_warning(warning)
         yield from run_events(run, schemas, namespace, job_namespace="default")
 
 
@@ -88,16 +88,26 @@ def run_events(run: Run, schemas: Schemas, namespace: str, job_namespace: str) -
     return start, complete
 
 
-def stand_ins(run: Run) -> dict[str, str]:
+def name_warnings(run: Run) -> set[str]:
+    """A sentence for each of the run's names that Marquez has trouble with."""
+    warnings = {
+        f"Marquez cannot hold the name {name!r}, so events call it {stand_in!r}."
+        for stand_in, name in _stand_ins(run).items()
+    }
+    names = (identify(dataset, "")[1] for dataset in (*run.inputs(), run.target))
+    return warnings | {
+        f"Marquez keeps the lineage of {name!r}, but its lineage API cannot start from that name."
+        for name in names
+        if not can_look_up(name)
+    }
+
+
+def _stand_ins(run: Run) -> dict[str, str]:
     """The run's names that Marquez cannot hold, by what is sent in their place."""
     inputs = run.inputs()
     names = [full_name(dataset) for dataset in (*inputs, run.target)]
     names += [name for columns in (*inputs.values(), run.written()) for name in columns]
     return {stand_in: name for name in names if (stand_in := storable(name)) != name}
-
-
-def stand_in_warning(stand_in: str, name: str) -> str:
-    return f"Marquez cannot hold the name {name!r}, so events call it {stand_in!r}."
 
 
 def _facet(kind: str, /, **body: object) -> Json:
@@ -114,7 +124,7 @@ def _run_facets(run: Run, namespace: str) -> Json:
     }
     if run.task:
         origin["task"] = msgspec.to_builtins(run.task)
-    if names := stand_ins(run):
+    if names := _stand_ins(run):
         # As Python literals, since PostgreSQL cannot store every character in JSON either.
         origin["standIns"] = [{"sent": sent, "real": repr(real)} for sent, real in names.items()]
 

@@ -10,7 +10,8 @@ from airflow_snowlineage.errors import InputError
 from airflow_snowlineage.lineage.model import Dataset, Space
 
 PLACEHOLDER_NAMESPACE = "snowflake://unknown-account"
-LONGEST_NAME = 255
+
+_MOST_BYTES = 2000  # Marquez indexes names, and an index entry in PostgreSQL holds about 2,700.
 
 _HOST = re.compile(r"[\w.-]+", re.ASCII)
 _AMBIGUOUS_PART = re.compile(r'\.|\A["@]|\(\)\Z')
@@ -71,7 +72,12 @@ def storable(name: str) -> str:
 
     One such name would cost every edge of its event, or every answer that comes near it.
     """
-    if len(name) <= LONGEST_NAME and name.strip() and not _LINE_BREAK_OR_NUL.search(name):
+    encoded = name.encode(errors="replace")
+    if len(encoded) <= _MOST_BYTES and name.strip() and not _LINE_BREAK_OR_NUL.search(name):
         return name
-    mark = "~" + hashlib.sha256(name.encode(errors="replace")).hexdigest()[:12]
-    return _LINE_BREAK_OR_NUL.sub(" ", name)[: LONGEST_NAME - len(mark)] + mark
+    return f"{_LINE_BREAK_OR_NUL.sub(' ', name)[:240]}~{hashlib.sha256(encoded).hexdigest()[:12]}"
+
+
+def can_look_up(dataset_name: str) -> bool:
+    """Whether Marquez's lineage API can start from the name, or would misread its node ID."""
+    return not re.search(r"#|\A[0-9]|\A//", dataset_name)
