@@ -55,11 +55,13 @@ _ARROWS: dict[str, str] = {
     _INDIRECT: "-.-o",
 }
 _MEANINGS: dict[str, str] = {
-    Evidence.UNRESOLVED: "dashed arrow: a base source whose way through the views is not known",
-    Evidence.PARSED: "dashed arrow marked parsed: read from a view definition, not recorded",
-    _INDIRECT: "dashed line to a dot: only filtered or joined on",
+    Evidence.UNRESOLVED: "dashed: route unknown",
+    Evidence.PARSED: "parsed: from view SQL",
+    _INDIRECT: "dot: filter or join only",
 }
-_INCOMPLETE = "red dashed border: Snowflake cut the record short, so edges may be missing"
+_INCOMPLETE = "red: may lack edges"
+_SMALL = "font-size:12px"
+_SPACING = '%%{init: {"flowchart": {"nodeSpacing": 32, "padding": 10}}}%%'
 
 _Link = tuple[Column, Column, str]
 
@@ -88,7 +90,7 @@ def draw(graph: Graph, level: str | None = None, show_indirect: bool = False) ->
     links: list[_Link] = [(source, target, why) for (source, target), why in graph.edges.items()]
     if show_indirect:
         links += [(source, Column(target, WHOLE), _INDIRECT) for source, target in graph.indirect]
-    text = "\n  ".join(["flowchart LR", *_Chart(graph, links).lines(notes)]) + "\n"
+    text = "\n  ".join(["flowchart LR", _SPACING, *_Chart(graph, links).lines(notes)]) + "\n"
     if len(links) > _MAX_EDGES or len(text) > _MAX_CHARACTERS:
         notices.append(
             f"the diagram has {len(links):,} edges and {len(text):,} characters, and Mermaid may "
@@ -145,7 +147,8 @@ class _Chart:
             if whole in self._linked:
                 # An edge to the subgraph itself would break the layout of its columns.
                 self._ids[whole] = f"{box}rows"
-                yield "  " + self._note(f"{box}rows", "(rows)")
+                yield f'  {box}rows("(table)")'
+                self._style(f"{box}rows", "rows", f"fill:none,stroke:{_OTHER.colour},{_SMALL}")
             yield "end"
         else:
             self._ids[whole] = box
@@ -159,7 +162,7 @@ class _Chart:
         notes = notes + [meaning for why, meaning in _MEANINGS.items() if why in drawn]
         if self._graph.incomplete:
             notes.append(_INCOMPLETE)
-        kinds = [] if self._kinds == {"table"} else sorted(self._kinds)
+        kinds = sorted(self._kinds - {"table"})
         if not kinds and not notes:
             return
         yield 'subgraph legend["Legend"]'
@@ -167,18 +170,15 @@ class _Chart:
         self._style("legend", "legendBox", f"fill:none,stroke:{_OTHER.colour}66")
         for number, kind in enumerate(kinds):
             yield "  " + self._node(f"kind{number}", kind, _LOOKS.get(kind, _OTHER))
-        for number, note in enumerate(notes):
-            yield "  " + self._note(f"note{number}", note)
+        if notes:
+            yield f'  notes["{"<br>".join(notes)}"]'
+            self._style("notes", "note", f"fill:none,stroke:none,{_SMALL}")
         yield "end"
 
     def _node(self, node: str, name: str, look: _Look) -> str:
         # A see-through fill under the theme's own text colour reads on light and dark pages.
         self._style(node, look.name, f"fill:{look.colour}33,stroke:{look.colour}")
         return node + look.shape.format(_label(name))
-
-    def _note(self, node: str, words: str) -> str:
-        self._style(node, "note", "fill:none,stroke:none")
-        return f'{node}["{words}"]'
 
     def _style(self, node: str, name: str, style: str) -> None:
         self._styles[name] = style
@@ -187,6 +187,8 @@ class _Chart:
 
 # Mermaid gives meaning to nearly all ASCII punctuation, and to some words between spaces.
 _SYNTAX = re.compile(r"[^A-Za-z0-9_\x80-\U0010ffff]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])")
+# The usual dotted name is safe as it is, which keeps the text readable. "www." starts a link.
+_PLAIN = re.compile(r"(?!.*www\.)[a-z][a-z0-9]*(?:[._][a-z0-9]+)*", re.IGNORECASE | re.ASCII)
 _LOST_SPACES = re.compile(r"^ +| +\Z| {2,}")
 # Control characters become their Unicode pictures, such as the sign for a tab.
 _PICTURES = {code: 0x2400 + code for code in range(0x20)} | {0x7F: 0x2421}
@@ -197,5 +199,7 @@ _MARKERS = re.compile("(?<=\ufb02)(?=\u00b0)|(?<=\u00b6)(?=\u00df)")
 
 def _label(name: str) -> str:
     """Spell a name so that Mermaid shows it, with stand-ins for what a page would swallow."""
+    if _PLAIN.fullmatch(name):
+        return name
     name = _LOST_SPACES.sub(lambda spaces: "\u2423" * len(spaces[0]), name.translate(_PICTURES))
     return _SYNTAX.sub(lambda sign: f"#{ord(sign[0])};", _MARKERS.sub("\u2060", name))

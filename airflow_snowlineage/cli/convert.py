@@ -1,0 +1,159 @@
+"""``snowlineage convert``: exported rows to lineage, with no Airflow and no store."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+import msgspec
+
+from airflow_snowlineage.cli import options
+from airflow_snowlineage.cli.inputs import Inputs, encoding_option, files_argument, format_option
+from airflow_snowlineage.cli.options import tell
+from airflow_snowlineage.lineage import graph as graphs
+from airflow_snowlineage.lineage.model import Graph, Sources, Write
+from airflow_snowlineage.lineage.names import resolve_name, spell
+from airflow_snowlineage.lineage.statements import extract
+from airflow_snowlineage.lineage.timeline import Timeline
+
+if TYPE_CHECKING:
+    from airflow_snowlineage.lineage.views import Views
+
+# Options that would do nothing with a format are refused, so that nobody trusts a filter that
+# was never applied.
+_GRAPH_ONLY = ("sources", "level", "show_indirect", "focus")
+
+
+@click.command()
+@files_argument
+@options.to_option("mermaid", "json", "csv", "openlineage", "html")
+@options.sources_option
+@options.output_option
+@options.level_option
+@click.option(
+    "--focus",
+    metavar="DB.SCHEMA.TABLE[.COLUMN]",
+    help="Show only what feeds, or is fed by, this table or column.",
+)
+@click.option(
+    "--depth",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="With --focus, follow at most this many edges. By default, all.",
+)
+@click.option(
+    "--direction",
+    type=click.Choice(["upstream", "downstream", "both"], case_sensitive=False),
+    default="both",
+    show_default=True,
+    help="With --focus, the way to follow edges.",
+)
+@options.indirect_option
+@click.option(
+    "--keep-transient",
+    is_flag=True,
+    help="Show objects as recorded: do not carry lineage through temporary or swapped tables.",
+)
+@click.option(
+    "--views",
+    "views_file",
+    metavar="FILE",
+    help="An export of ACCOUNT_USAGE.VIEWS, to pair sources that the rows alone cannot.",
+)
+@click.option(
+    "--columns",
+    "columns_file",
+    metavar="FILE",
+    help="An export of ACCOUNT_USAGE.COLUMNS. It goes with --views, and gives events full schemas.",
+)
+@click.option(
+    "--account",
+    metavar="ORG-ACCOUNT",
+    help="The Snowflake account, for the namespace in OpenLineage events.",
+)
+@format_option
+@encoding_option
+def convert(
+    files: tuple[str, ...],
+    to: str,
+    sources: Sources,
+    output: Path | None,
+    level: str | None,
+    focus: str | None,
+    depth: int | None,
+    direction: str,
+    show_indirect: bool,
+    keep_transient: bool,
+    views_file: str | None,
+    columns_file: str | None,
+    account: str | None,
+    input_format: str | None,
+    encoding: str | None,
+) -> None:
+    """Turn exported ACCESS_HISTORY rows into lineage.
+
+    FILE is CSV, TSV, JSON, SnowSQL's output or a pasted OBJECTS_MODIFIED value, gzipped or not;
+    - is standard input. `snowlineage query` prints the SQL to export with.
+
+    Exits 1 when some rows could not be read, and 2 when the input cannot be used.
+
+    \b
+    Example:
+      snowlineage convert history.csv --focus shop.mart.revenue -o revenue.mmd
+    """
+    if to == "openlineage":
+        _refuse(_GRAPH_ONLY, "does not apply to --to openlineage, whose events hold everything")
+    if focus is None:
+        _refuse(("depth", "direction"), "needs --focus")
+    name = None if focus is None else resolve_name(focus)
+    options.check_output(output, filter(None, (*files, views_file, columns_file)))
+
+    inputs = Inputs(files, input_format, encoding)
+    views = inputs.views(views_file, columns_file)
+    if views_file and not columns_file:
+        tell("view definitions can be used only with their columns. Add --columns FILE.")
+    timeline = Timeline(keep_transient=keep_transient)
+    for row in inputs.rows():
+        timeline.add(extract(row, views))
+
+    text: str | Iterable[str]
+    if to == "openlineage":
+        text = _event_lines(timeline.writes(), account, views if columns_file else None)
+    else:
+        graph = graphs.build_graph((write.flow for write in timeline.writes()), sources)
+        if name is not None:
+            graph = graphs.focus(graph, name, depth, direction)
+        _remark_on(graph, inputs.rows_read)
+        text = options.render_graph(graph, to, level=level, show_indirect=show_indirect)
+    options.write_output(text, output)
+    inputs.finish()
+
+
+def _refuse(names: Iterable[str], why: str) -> None:
+    context = click.get_current_context()
+    for name in names:
+        if context.get_parameter_source(name) is click.core.ParameterSource.COMMANDLINE:
+            raise click.UsageError(f"--{name.replace('_', '-')} {why}.")
+
+
+def _remark_on(graph: Graph, rows_read: int) -> None:
+    if not graph.columns:
+        tell(f"no lineage: none of the rows ({rows_read:,}) records a write to a table or stage.")
+    for dataset in sorted(graph.incomplete):
+        tell(f"Snowflake cut a row short, so edges into {spell(dataset)} may be missing.")
+
+
+def _event_lines(
+    writes: Iterable[Write], account: str | None, columns: Views | None
+) -> Iterator[str]:
+    from airflow_snowlineage.formats.openlineage import file_events
+
+    if not account:
+        tell("the events' namespace is a placeholder. Give --account to name the real one.")
+    if columns is None:
+        tell("the events' schemas are partial. Give --columns for every column, with its type.")
+    fields = (lambda dataset, at: None) if columns is None else columns.fields
+    for event in file_events(writes, account, fields, on_warning=tell):
+        yield msgspec.json.encode(event).decode() + "\n"
