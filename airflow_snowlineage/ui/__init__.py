@@ -1,1 +1,1 @@
-"""Lineage pages and JSON routes, served by Airflow's API server."""
+"""The pages and JSON routes that the plugin adds to Airflow's API server."""

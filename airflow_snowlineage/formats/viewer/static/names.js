@@ -19,6 +19,11 @@ export function spell({ name, space, column }) {
   return column == null ? dataset : `${dataset}.${quotePart(column)}`;
 }
 
+/** As the catalog takes it: a stage has its @. */
+export function askable(end) {
+  return (end.space === "stage" ? "@" : "") + spell(end);
+}
+
 export function toRef({ name, space, column }) {
   const dataset = (space === "relation" ? "" : `${space}:`) + name.map(quotePart).join(".");
   return column == null ? dataset : `${dataset}/${quotePart(column)}`;

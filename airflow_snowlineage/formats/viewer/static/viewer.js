@@ -18,20 +18,23 @@ import { snapshot } from "./snapshot.js";
 /** With more edges than this, tables are shown until columns are asked for. */
 const READABLE_EDGES = 150;
 const CAN_DRAW = "dagre" in window;
+const CUT = "There is more than can be shown at once. Start from a column, or a single task.";
 const NO_LIBRARY =
   "The graph is listed, not drawn, because the drawing libraries were not fetched when this was " +
   "installed. `snowlineage doctor` gives the fix.";
 
 /**
  * A page gives: `address`; `title()`; `textOf(format, {level, indirect})` for Mermaid, JSON and CSV.
- * It may give: `search`, `controls` and `trailing` (for the toolbar); `views` ({name: {label,
- * element}}); `indirect` (whether filters are drawn at first); `taskUrl(task)`; `actionsFor(node)`;
- * `expansions(table)` and `expand(table, direction)`.
+ * It may give: `search`, `controls`, `late` and `trailing` (places in the toolbar); `views` ({name:
+ * {label, element}}); `indirect()` (whether filters are drawn at first); `taskUrl(task)`;
+ * `actionsFor(node)`; `onSelect(node, to)` (more for the address); `expansions(table)` and
+ * `expand(table, direction)`.
  */
 export class Viewer {
   graph = null;
   #answer = null;
   #empty = null;
+  #usualLevel = "column";
   #mermaid = new MermaidPane();
   #list = html("div", { class: "sheet edge-list", tabindex: 0 });
   #message = html("div", { class: "empty" });
@@ -66,11 +69,22 @@ export class Viewer {
     this.explain({ title: "Loading…" });
   }
 
-  /** Show an answer. `empty` is what to say, as for `explain`, if it has nothing to draw. */
-  show(answer, { banners = [], empty = { title: "No lineage" } } = {}) {
+  /**
+   * Show an answer. `empty` is what to say, as for `explain`, if it has nothing to draw; `status`
+   * is the banner that says the same when it has.
+   */
+  show(answer, { status, banners = [], empty }) {
+    const isSameSubject = this.graph?.edges.length && answer.start?.text === this.#answer.start?.text;
     [this.#answer, this.#empty, this.graph] = [answer, empty, new Graph(answer)];
-    const notes = [...banners, !CAN_DRAW && { tone: "info", text: NO_LIBRARY }].filter(Boolean);
-    fill(this.#banners, notes.map(banner));
+    // A graph that grows under the pointer keeps the level that it began with.
+    if (!isSameSubject) this.#usualLevel = answer.edges.length > READABLE_EDGES ? "table" : "column";
+    const notes = [
+      answer.datasets.length > 0 && status,
+      ...banners,
+      answer.cut && { tone: "warning", title: "Cut.", text: CUT },
+      !CAN_DRAW && { tone: "info", text: NO_LIBRARY },
+    ];
+    fill(this.#banners, notes.filter(Boolean).map(banner));
     this.#update();
   }
 
@@ -83,7 +97,7 @@ export class Viewer {
 
   select = (node, to) => {
     const only = node && !to ? this.address.get("only") : null;
-    this.address.set({ select: node?.ref, to: to?.ref, only });
+    this.address.set({ select: node?.ref, to: to?.ref, only, ...this.page.onSelect?.(node, to) });
   };
 
   tell(words) {
@@ -120,7 +134,7 @@ export class Viewer {
     return html(
       "div",
       { class: "toolbar" },
-      [page.search, this.views.element, page.controls, this.levels.element, this.filters],
+      [page.search, this.views.element, page.controls, this.levels.element, this.filters, page.late],
       html("div", { class: "end" }, this.find, this.exports, page.trailing),
     );
   }
@@ -132,13 +146,12 @@ export class Viewer {
     const node = (ref) => graph?.nodes.get(ref);
     const [selected, to] = [node(address.get("select")), node(address.get("to"))];
     const between = selected && to ? graph.between(selected, to) : null;
-    const size = graph?.edges.filter((edge) => edge.evidence !== "indirect").length;
     let lit = new Map();
     if (between) lit = new Map(between.map((edge) => [edge, "selected"]));
     else if (selected) lit = trace(selected);
     return {
       view: choice("view", this.views.buttons, CAN_DRAW ? "graph" : "edges"),
-      level: choice("level", this.levels.buttons, size > READABLE_EDGES ? "table" : "column"),
+      level: choice("level", this.levels.buttons, this.#usualLevel),
       indirect: address.get("filters") ? address.get("filters") === "1" : Boolean(page.indirect?.()),
       subject: this.#answer?.start && node(toRef(this.#answer.start)),
       unfolded: new Set(address.getAll("unfold")),

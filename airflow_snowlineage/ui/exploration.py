@@ -1,0 +1,146 @@
+"""The explorer's graph: several traces as one. The route serves that page, and is not public."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+from typing import Annotated, Literal
+
+import msgspec
+from fastapi import APIRouter, Query, Response
+from pydantic import Field
+
+from airflow_snowlineage.catalog.answers import Match, Trace, UnresolvedNameError
+from airflow_snowlineage.catalog.catalog import Catalog
+from airflow_snowlineage.catalog.documents import Document, match_document, to_document
+from airflow_snowlineage.errors import InputError
+from airflow_snowlineage.lineage.model import WHOLE, Column, Dataset, Graph, Sources, Space
+from airflow_snowlineage.lineage.names import spell
+from airflow_snowlineage.ui.readers import ReadersCatalog
+from airflow_snowlineage.ui.replies import GraphOptions, as_of_time, graph_reply
+
+router = APIRouter()
+
+_Direction = Literal["upstream", "downstream"]
+_DIRECTIONS: tuple[_Direction, ...] = ("upstream", "downstream")
+_MOST_STEPS = 60
+_MOST_PROBES = 30
+
+
+class _Step(msgspec.Struct):
+    """A table to go one hop beyond, or a column to follow to its ends."""
+
+    direction: _Direction
+    name: tuple[str, ...]
+    space: Space
+    column: str | None
+
+
+class _Explore(GraphOptions):
+    name: str
+    account: str | None = None
+    as_of: str | None = None
+    step: Annotated[list[str], Field(default_factory=list, max_length=_MOST_STEPS)]
+
+
+@router.get("/explore/graph")
+def explore(ask: Annotated[_Explore, Query()], catalog: ReadersCatalog) -> Response:
+    walker = _Walker(catalog, ask.sources, as_of_time(ask.as_of))
+    start = catalog.upstream(ask.name, account=ask.account, depth=1, limit=1).start
+    traces = [walker.walk(start, direction) for direction in _DIRECTIONS]
+    for step in map(_parse_step, ask.step):
+        column = Column(Dataset(step.name, step.space), step.column or WHOLE)
+        try:
+            traces.append(walker.walk(Match(spell(column), start.account, column), step.direction))
+        except UnresolvedNameError:
+            continue  # A shared address may name what this user may not see, or what is gone.
+
+    merged = _merge(traces)
+    document = to_document(merged)
+    del document["direction"], document["frontier"]
+    if ask.to == "json":
+        document["expandable"] = walker.expandable(traces)
+    return graph_reply(merged.graph, document, ask, start.name)
+
+
+def _parse_step(text: str) -> _Step:
+    try:
+        return msgspec.json.decode(text, type=_Step)
+    except msgspec.DecodeError as error:
+        raise InputError(f"The address is damaged ({error}). Search for the name again.") from None
+
+
+class _Walker:
+    def __init__(self, catalog: Catalog, sources: Sources, as_of: datetime | None) -> None:
+        self._ask = {"upstream": catalog.upstream, "downstream": catalog.downstream}
+        self._sources = sources
+        self._as_of = as_of
+
+    def walk(self, start: Match, direction: str) -> Trace:
+        depth = 1 if start.column.name == WHOLE else None
+        return self._ask[direction](start, self._sources, depth=depth, as_of=self._as_of)
+
+    def expandable(self, traces: Sequence[Trace]) -> list[Document]:
+        """The tables at the graph's rim that have more beyond them, and on which side."""
+        done = {(trace.start.column, trace.direction) for trace in traces}
+        rim = dict.fromkeys(
+            (Column(column.dataset, WHOLE), trace.direction)
+            for trace in traces
+            for column in trace.frontier
+        )
+        found = []
+        for count, (table, direction) in enumerate(end for end in rim if end not in done):
+            match = Match(spell(table), traces[0].start.account, table)
+            if count >= _MOST_PROBES or self._has_more(match, direction):
+                found.append({**match_document(match), "direction": direction})
+        return found
+
+    def _has_more(self, table: Match, direction: str) -> bool:
+        probe = self._ask[direction](table, self._sources, depth=1, as_of=self._as_of, limit=1)
+        return bool(probe.facts or probe.indirect)
+
+
+def _merge(traces: Sequence[Trace]) -> Trace:
+    graphs = [trace.graph for trace in traces]
+    datasets = sorted({dataset for graph in graphs for dataset in graph.columns})
+    graph = Graph(
+        sources=graphs[0].sources,
+        edges=dict(sorted(edge for graph in graphs for edge in graph.edges.items())),
+        indirect=tuple(sorted({use for graph in graphs for use in graph.indirect})),
+        columns={
+            dataset: _merge_orders(graph.columns.get(dataset, ()) for graph in graphs)
+            for dataset in datasets
+        },
+        kinds={dataset: kind for graph in graphs for dataset, kind in graph.kinds.items()},
+        incomplete=frozenset().union(*(graph.incomplete for graph in graphs)),
+    )
+    # What one walk says of its own depth or cut is not true of them all; the page says that.
+    shared = set.intersection(*(set(trace.coverage.notices) for trace in traces))
+    notices = tuple(
+        notice
+        for notice in traces[0].coverage.notices
+        if notice in shared and not notice.startswith("Stopped after")
+    )
+    return msgspec.structs.replace(
+        traces[0],
+        graph=graph,
+        facts={pair: facts for trace in traces for pair, facts in trace.facts.items()},
+        indirect={use: facts for trace in traces for use, facts in trace.indirect.items()},
+        retired={pair: facts for trace in traces for pair, facts in trace.retired.items()},
+        cut=any(trace.cut for trace in traces),
+        coverage=msgspec.structs.replace(traces[0].coverage, notices=notices),
+    )
+
+
+def _merge_orders(orders: Iterable[tuple[str, ...]]) -> tuple[str, ...]:
+    """The fullest order, with each name that it lacks after the name that came before it."""
+    merged: list[str] = []
+    for order in sorted(orders, key=len, reverse=True):
+        place = len(merged)
+        for name in order:
+            if name in merged:
+                place = merged.index(name)
+            else:
+                merged.insert(place, name)
+            place += 1
+    return tuple(merged)

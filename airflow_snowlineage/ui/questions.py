@@ -1,0 +1,128 @@
+"""The public JSON routes: one for each of the catalog's questions."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Response
+from msgspec.structs import replace
+from pydantic import Field
+
+from airflow_snowlineage.catalog.answers import Reruns, Shown, Trace
+from airflow_snowlineage.catalog.catalog import EDGE_LIMIT
+from airflow_snowlineage.catalog.documents import to_document
+from airflow_snowlineage.catalog.times import parse_time
+from airflow_snowlineage.errors import InputError
+from airflow_snowlineage.store.records import Scope
+from airflow_snowlineage.ui.readers import CurrentReader, Reader, ReadersCatalog
+from airflow_snowlineage.ui.replies import GraphOptions, Strict, as_of_time, graph_reply, json_reply
+
+router = APIRouter()
+
+MOST_EDGES = 20_000
+"""The API server also serves running tasks, so no request may keep it busy for long."""
+
+# PostgreSQL refuses a NUL, and that must not pass for a store that is down.
+_Key = Annotated[str, Field(min_length=1, max_length=250, pattern=r"^[^\x00]*$")]
+_Limit = Annotated[int, Field(ge=1, le=MOST_EDGES)]
+
+
+class _Show(GraphOptions):
+    dag_id: _Key
+    run_id: _Key | None = None
+    task_id: _Key | None = None
+    map_index: Annotated[int, Field(ge=-1, lt=2**31)] | None = None
+    changes: bool = False
+    as_of: str | None = None
+    limit: _Limit = EDGE_LIMIT
+
+
+class _Upstream(GraphOptions):
+    name: str
+    account: str | None = None
+    depth: Annotated[int, Field(ge=1)] | None = None
+    as_of: str | None = None
+    limit: _Limit = EDGE_LIMIT
+
+
+class _Downstream(_Upstream):
+    since: str | None = None
+
+
+class _Search(Strict):
+    text: str
+    limit: Annotated[int, Field(ge=1, le=500)] = 50
+
+
+class _Diff(GraphOptions):
+    dag_id: _Key | None = None
+    before_run: _Key | None = None
+    after_run: _Key | None = None
+    before: str | None = None
+    after: str | None = None
+
+
+@router.get("/show")
+def show(
+    ask: Annotated[_Show, Query()], catalog: ReadersCatalog, reader: CurrentReader
+) -> Response:
+    scope = Scope(ask.dag_id, ask.run_id, ask.task_id, ask.map_index)
+    shown = catalog.show(
+        scope, ask.sources, changes=ask.changes, as_of=as_of_time(ask.as_of), limit=ask.limit
+    )
+    shown = _without_forbidden_sql(shown, ask.dag_id, reader)
+    title = " ".join(filter(None, (ask.dag_id, ask.run_id, ask.task_id)))
+    return graph_reply(shown.graph, to_document(shown), ask, title)
+
+
+@router.get("/upstream")
+def upstream(ask: Annotated[_Upstream, Query()], catalog: ReadersCatalog) -> Response:
+    trace = catalog.upstream(
+        ask.name,
+        ask.sources,
+        account=ask.account,
+        depth=ask.depth,
+        as_of=as_of_time(ask.as_of),
+        limit=ask.limit,
+    )
+    return graph_reply(trace.graph, to_document(trace), ask, f"Upstream of {trace.start.name}")
+
+
+@router.get("/downstream")
+def downstream(ask: Annotated[_Downstream, Query()], catalog: ReadersCatalog) -> Response:
+    answer: Trace | Reruns
+    if ask.since is None:
+        answer = catalog.downstream(
+            ask.name,
+            ask.sources,
+            account=ask.account,
+            depth=ask.depth,
+            as_of=as_of_time(ask.as_of),
+            limit=ask.limit,
+        )
+    elif ask.as_of or ask.depth:
+        raise InputError("since follows the data to its end. Leave out as_of and depth.")
+    else:
+        answer = catalog.reruns(ask.name, parse_time(ask.since), account=ask.account)
+    return graph_reply(answer.graph, to_document(answer), ask, f"Downstream of {answer.start.name}")
+
+
+@router.get("/search")
+def search(ask: Annotated[_Search, Query()], catalog: ReadersCatalog) -> Response:
+    return json_reply(to_document(catalog.search(ask.text, limit=ask.limit)))
+
+
+@router.get("/diff")
+def diff(ask: Annotated[_Diff, Query()], catalog: ReadersCatalog) -> Response:
+    if (ask.before or ask.after) and (ask.before_run or ask.after_run):
+        raise InputError("Give two times (before, after) or two runs (before_run, after_run).")
+    before = as_of_time(ask.before) or ask.before_run
+    after = as_of_time(ask.after) or ask.after_run
+    found = catalog.diff(before, after, ask.sources, dag_id=ask.dag_id)
+    return graph_reply(found.graph, to_document(found), ask, f"{found.before} to {found.after}")
+
+
+def _without_forbidden_sql(shown: Shown, dag_id: str, reader: Reader) -> Shown:
+    if not any(query.sql for query in shown.queries) or reader.may_read_sql(dag_id):
+        return shown
+    return replace(shown, queries=tuple(replace(query, sql=None) for query in shown.queries))

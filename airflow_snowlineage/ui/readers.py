@@ -1,0 +1,82 @@
+"""Who is asking, and the catalog as they may see it."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+from fastapi import Depends, Request
+from sqlalchemy import URL
+
+from airflow_snowlineage.catalog.catalog import Catalog
+from airflow_snowlineage.errors import SetupError, StoreError
+from airflow_snowlineage.settings import Settings
+from airflow_snowlineage.store.store import Store
+
+_CONNECT_SECONDS = 5
+
+
+@dataclass(frozen=True)
+class Reader:
+    dags: frozenset[str] | None
+    """The DAGs that they may read. None means all, and lineage that has no DAG too."""
+    may_read_sql: Callable[[str], bool]
+    """Whether they may see the text of a DAG's statements."""
+
+
+class NoStoreError(StoreError):
+    """Nothing has created the store yet."""
+
+
+class SharedStore:
+    """One store for all requests, opened by the first that finds it. A failure is not kept."""
+
+    def __init__(self, locate: Callable[[], tuple[URL, Settings]]) -> None:
+        self._locate = locate
+        self._lock = threading.Lock()
+        self._opened: tuple[Store, Settings] | None = None
+
+    def get(self) -> tuple[Store, Settings]:
+        if self._opened is None:
+            # Outside the lock: requests must not queue for a server that is down.
+            store, settings = self._open()
+            with self._lock:
+                self._opened = self._opened or (store, settings)
+            if self._opened[0] is not store:
+                store.close()
+        return self._opened
+
+    def close(self) -> None:
+        if self._opened:
+            self._opened[0].close()
+
+    def _open(self) -> tuple[Store, Settings]:
+        url, settings = self._locate()
+        # An empty store made here would hide the mistake of having the real one elsewhere.
+        if url.get_backend_name() == "sqlite" and not Path(str(url.database)).exists():
+            raise NoStoreError(
+                "There is no lineage store yet. It is created when a task first uses Snowflake. "
+                "If tasks run on other machines than the API server, they must share a "
+                "PostgreSQL store: set [snowlineage] store_conn_id."
+            )
+        return Store.open(url, timeout=_CONNECT_SECONDS), settings
+
+
+def current_reader() -> Reader:
+    """The seam for a source of identity. `create_app` always replaces it."""
+    raise SetupError("The app was made without a way to tell who is asking.")
+
+
+CurrentReader = Annotated[Reader, Depends(current_reader)]
+
+
+def _catalog(request: Request, reader: CurrentReader) -> Catalog:
+    request.state.reads_everything = reader.dags is None
+    store, settings = request.app.state.store.get()
+    return Catalog(store, reader.dags, settings=settings)
+
+
+ReadersCatalog = Annotated[Catalog, Depends(_catalog)]
