@@ -13,7 +13,7 @@ from fakesnow.instance import FakeSnow
 from sqlglot import exp
 
 from airflow_snowlineage.sandbox.catalog import Catalog, Column, Entity
-from airflow_snowlineage.sandbox.errors import SqlError, compilation_error
+from airflow_snowlineage.sandbox.errors import SqlError, compilation_error, unsupported
 from airflow_snowlineage.sandbox.results import Result
 from airflow_snowlineage.sandbox.session import Row
 
@@ -110,6 +110,13 @@ def _fill_gaps(node: exp.Expr) -> exp.Expr:
     """Rewrite what fakesnow would get wrong."""
     if isinstance(node, exp.Placeholder):
         raise compilation_error(2049, f"Bind variable {node.sql('snowflake')} not set.", "42601")
+    if isinstance(node, exp.Parameter):
+        select = node.parent_select
+        if not node.name.isdigit():
+            raise compilation_error(2211, f"Session variable '${node.name.upper()}' does not exist")
+        if not (select and select.find(exp.Values)):
+            raise unsupported("$1 for a column of anything but VALUES or a staged file")
+        return exp.PositionalColumn(this=node.this)
     if isinstance(node, exp.Anonymous) and node.name.upper() in {
         "TO_TIMESTAMP_LTZ",
         "TO_TIMESTAMP_TZ",
