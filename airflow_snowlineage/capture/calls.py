@@ -6,17 +6,19 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any, Protocol, Self
 
-from airflow_snowlineage.capture.kinds import NO_LINEAGE, kind_of, split
 from airflow_snowlineage.capture.recorder import CUT_OFF, Recorder
 from airflow_snowlineage.capture.running import RunningTask
 from airflow_snowlineage.capture.session import Reply, Request, Session
 from airflow_snowlineage.capture.tags import with_token
 from airflow_snowlineage.store.records import account_key
 
+STOPPED = "a multi-statement request failed, and Snowflake did not name the statements that ran"
+NO_ID = "Snowflake gave no ID for a statement"
+
 
 class Call(Protocol):
     def returned(self, result: Any) -> None: ...
-    def raised(self, error: BaseException) -> None: ...
+    def raised(self) -> None: ...
 
 
 class _Statement:
@@ -28,39 +30,53 @@ class _Statement:
         self._request = Request(
             sql, account_key(account), datetime.now(UTC), recorder.settings.include_sql
         )
-        self._may_write = any(kind_of(each) not in NO_LINEAGE for each in split(sql))
-        recorder.is_tagged = recorder.is_tagged or recorder.settings.query_tag
-        if self._may_write:
-            recorder.in_flight.add(self)
-        recorder.start()
+        self._carries_token = False
 
-    @property
-    def _wants_tag(self) -> bool:
-        # A request that reads or sets the tag must meet the user's own.
-        return (
-            self._recorder.settings.query_tag
-            and self._may_write
-            and "QUERY_TAG" not in self._request.sql.upper()
-        )
+    def _tag(self, own_tag: object) -> str | None:
+        """The tag to send instead of the user's, if any."""
+        if (
+            not (self._recorder.settings.query_tag and self._request.may_write)
+            or not isinstance(own_tag, str)
+            or "QUERY_TAG" in self._request.sql.upper()  # It must meet the user's own.
+        ):
+            return None
+        tag = with_token(own_tag, self._recorder.token)
+        self._carries_token = self._recorder.token in tag
+        return tag if self._carries_token else None
 
-    def raised(self, error: BaseException) -> None:
-        self._recorder.in_flight.discard(self)
-        self._unanswered()
+    def _send(self) -> Self:
+        if self._request.may_write:
+            self._recorder.in_flight[self] = self._carries_token
+        self._recorder.start()
+        return self
 
-    def _unanswered(self) -> None:
-        recorder = self._recorder
-        if self._may_write:
-            recorder.gap = CUT_OFF
-        with recorder.lock:
-            recorder.add(self._session.unanswered(self._request))
-        recorder.yield_to_task()
+    def raised(self) -> None:
+        with self._recorder.lock:
+            self._recorder.add(self._session.unanswered(self._request))
+        self._finish(missed=CUT_OFF)
 
     def _answered(self, reply: Reply) -> None:
-        recorder = self._recorder
-        with recorder.lock:
-            recorder.add(self._session.answered(self._request, reply))
-        recorder.in_flight.discard(self)
-        recorder.yield_to_task()
+        request = self._request
+        with self._recorder.lock:
+            try:
+                changes = self._session.answered(request, reply)
+            except Exception:
+                # Whatever we failed to make of them, the IDs themselves are good.
+                query_ids = filter(None, (reply.query_id, *reply.child_ids))
+                self._recorder.add(request.query(each, reply.ended_at) for each in query_ids)
+                raise
+            self._recorder.add(changes)
+        if reply.succeeded is False:
+            is_held = any(change.uncommitted for change in changes)
+            self._finish(missed=STOPPED if len(request.statements) > 1 and not is_held else "")
+        else:
+            self._finish(missed="" if reply.query_id or reply.child_ids else NO_ID)
+
+    def _finish(self, *, missed: str) -> None:
+        if missed and self._request.may_write:
+            self._recorder.miss(missed, carries_token=self._carries_token)
+        self._recorder.in_flight.pop(self, None)
+        self._recorder.yield_to_task()
 
 
 class ConnectorCall(_Statement):
@@ -76,18 +92,16 @@ class ConnectorCall(_Statement):
         session = recorder.session_of(connection)
         call = cls(recorder, session, arguments["sql"], connection.account or "")
         call._is_async = bool(arguments.get("_no_results"))
-        if call._wants_tag:
-            parameters = dict(arguments.get("statement_params") or {})
-            name = next((name for name in parameters if name.upper() == "QUERY_TAG"), "QUERY_TAG")
-            if isinstance(own_tag := parameters.get(name, session.tag), str):
-                parameters[name] = with_token(own_tag, recorder.token)
-                arguments["statement_params"] = parameters
-        return call
+        parameters = arguments.get("statement_params") or {}
+        name = next((name for name in parameters if name.upper() == "QUERY_TAG"), "QUERY_TAG")
+        if tag := call._tag(parameters.get(name, session.tag)):
+            arguments["statement_params"] = {**parameters, name: tag}
+        return call._send()
 
     def returned(self, result: Any) -> None:
         data = result.get("data") or {}
         if "success" not in result:  # The connector's stand-in for no reply at all.
-            self.raised(ConnectionError())
+            self.raised()
             return
         succeeded = bool(result["success"])
         type_id = data.get("statementTypeId")
@@ -106,17 +120,15 @@ class ConnectorCall(_Statement):
 class SqlApiCall(_Statement):
     """``SnowflakeSqlApiHook.execute_query``. Each request has a session to itself."""
 
+    _hook: Any
+
     @classmethod
     def begin(cls, task: RunningTask, hook: Any, arguments: dict[str, Any]) -> Self:
         call = cls(task.recorder(), Session(), arguments["sql"], "")
         call._hook = hook
-        if call._wants_tag:
-            arguments["query_tag"] = with_token(
-                arguments.get("query_tag") or "", call._recorder.token
-            )
-        return call
-
-    _hook: Any
+        if tag := call._tag(arguments.get("query_tag") or ""):
+            arguments["query_tag"] = tag
+        return call._send()
 
     def returned(self, result: Any) -> None:
         now = datetime.now(UTC)
@@ -152,7 +164,7 @@ class SqlApiStatusCall:
             reply = Reply("", datetime.now(UTC), succeeded=True, child_ids=children)
             self._recorder.add([*session.answered(request, reply), *session.ended()])
 
-    def raised(self, error: BaseException) -> None:
+    def raised(self) -> None:
         pass
 
 

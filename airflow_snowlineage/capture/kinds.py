@@ -40,6 +40,8 @@ TEXT = re.compile(f"(?P<comment>{_COMMENT})|{_QUOTED}", re.DOTALL)
 _SEMICOLON = re.compile(f"{_COMMENT}|{_QUOTED}|(?P<end>;)", re.DOTALL)
 _LEADING = re.compile(rf"(?:[\s(;]++|{_COMMENT})*+", re.DOTALL)
 
+_BULK = re.compile(rf"{_LEADING.pattern}(?:INSERT|MERGE)\s", re.IGNORECASE | re.DOTALL)
+
 _OPENINGS = {
     Kind.READ: r"SELECT|WITH|SHOW|DESC|DESCRIBE|EXPLAIN|LIST|LS",
     Kind.SESSION: r"USE|SET|UNSET|ALTER\s+SESSION",
@@ -65,6 +67,7 @@ _PROCEDURE = re.compile(
     re.IGNORECASE,
 )
 _PIPE = "->>"
+_BLOCK = re.compile(r"(?:(?:CREATE|WITH|EXECUTE)\b.*?\b)?(?:BEGIN|DECLARE)\b", re.I | re.DOTALL)
 
 # statementTypeId, as in SFStatementType of Snowflake's JDBC driver.
 _SELECT = 0x1000
@@ -74,7 +77,9 @@ _DDL = range(0x6000, 0x7000)
 
 def kind_of(sql: str, type_id: int | None = None) -> Kind:
     """The kind of one statement. Where its words and ``type_id`` disagree, it is unknown."""
-    code = _code(sql)
+    # Bulk inserts run to megabytes, and their first word is enough.
+    bulk = None if _PIPE in sql else _BULK.match(sql)
+    code = _code(sql[: bulk.end()] if bulk else sql)
     if _PIPE in code:
         return Kind.PARENT
     opening = _OPENING.match(code)
@@ -93,27 +98,20 @@ def kind_of(sql: str, type_id: int | None = None) -> Kind:
 
 
 def split(sql: str) -> list[str]:
-    """The statements of a request. A Snowflake Scripting block is not taken apart."""
-    pieces, start = [], 0
-    if ";" in sql:
-        for token in _SEMICOLON.finditer(sql):
-            if token.lastgroup == "end":
-                pieces.append(sql[start : token.start()])
-                start = token.end()
-    statements = [piece for piece in (*pieces, sql[start:]) if not _LEADING.fullmatch(piece)]
-    if len(statements) < 2 or any(map(_opens_block, statements)):
+    """The statements of a request. From a Snowflake Scripting block on, the rest is one piece."""
+    if ";" not in sql.rstrip("; \t\r\n"):
         return [sql]
-    return statements
+    statements, start = [], 0
+    for end in (token.start() for token in _SEMICOLON.finditer(sql) if token.lastgroup):
+        if _opens_block(sql[start:end]):
+            break
+        statements.append(sql[start:end])
+        start = end + 1
+    return [each for each in (*statements, sql[start:]) if not _LEADING.fullmatch(each)] or [sql]
 
 
 def _opens_block(statement: str) -> bool:
-    code = _code(statement)
-    if re.match(r"BEGIN\b|DECLARE\b", code, re.IGNORECASE):
-        return kind_of(statement) is not Kind.BEGIN
-    return (
-        re.match(r"(?:CREATE|WITH|EXECUTE)\b.*?\b(?:BEGIN|DECLARE)\b", code, re.I | re.S)
-        is not None
-    )
+    return bool(_BLOCK.match(_code(statement))) and kind_of(statement) is not Kind.BEGIN
 
 
 def _code(sql: str) -> str:

@@ -13,6 +13,14 @@ from airflow_snowlineage.capture.running import harmless
 _ENTRY_POINTS = ("execute", "resume_execution")
 
 
+@hookimpl
+def on_starting(component: Any) -> None:
+    with harmless():
+        if type(component).__name__ == "TaskRunnerMarker" and running.is_switched_on():
+            running.expect()
+            seams.install()
+
+
 @hookimpl(trylast=True)
 def on_task_instance_running(task_instance: Any) -> None:
     with harmless():
@@ -45,8 +53,9 @@ def follow(ti: Any) -> None:
     task = running.begin(ti)
     task.is_followed = True
     task.is_forced = getattr(ti.task, "snowlineage_always_captures", False)
-    if task.is_watched:
+    if task.is_forced or running.is_switched_on():
         seams.install()
+    task.announce()
 
     # Airflow reports success before it tells listeners, which is too late for the next task.
     attributes = vars(ti.task)

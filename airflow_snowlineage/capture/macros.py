@@ -6,6 +6,8 @@ from typing import Any
 
 from airflow_snowlineage.capture import running
 
+_TOO_LONG = "the tag given to the query_tag macro left no room for the token"
+
 
 def query_tag(ti: Any, tag: str = "") -> str:
     """A QUERY_TAG for work in another process, whose statements then count as this task's.
@@ -14,12 +16,13 @@ def query_tag(ti: Any, tag: str = "") -> str:
     :param tag: A tag of your own, JSON or plain, to keep in it.
     """
     with running.harmless():
-        from airflow_snowlineage.capture.tags import with_token
+        from airflow_snowlineage.capture.tags import key_of, token_of, with_token
 
-        recorder = running.begin(ti).recorder()
-        recorder.is_tagged = True
-        recorder.start()
-        recorder.add(())
-        recorder.yield_to_task()
-        return with_token(tag, recorder.token)
+        token = token_of(key_of(ti))
+        tag = with_token(str(tag), token)
+        if running.is_in_its_own_process(ti):
+            task = running.begin(ti)
+            task.recorder().miss(_TOO_LONG, carries_token=token in tag)
+            if task.is_followed:  # Templates are also rendered for tasks that will not run.
+                task.announce()
     return tag

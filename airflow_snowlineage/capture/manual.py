@@ -44,10 +44,8 @@ def record_query_ids(
         now = datetime.now(UTC)
         run = task.ti.get_template_context().get("dag_run")
         since = (started_at or getattr(run, "start_date", None) or task.started_at).astimezone(UTC)
-        recorder = task.recorder()
-        recorder.start()
-        recorder.add(
+        task.recorder().add(
             Query(query_id, account_key(account), since, now, may_have_children=True)
             for query_id in valid
         )
-        recorder.yield_to_task()
+        task.announce()

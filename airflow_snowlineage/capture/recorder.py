@@ -14,9 +14,9 @@ import msgspec
 
 from airflow_snowlineage.capture.parent import parent_run
 from airflow_snowlineage.capture.session import Request, Session
-from airflow_snowlineage.capture.tags import token_of
+from airflow_snowlineage.capture.tags import key_of, token_of
 from airflow_snowlineage.capture.writer import PATIENCE, Writer, describe
-from airflow_snowlineage.store.records import WAITING, AttemptKey, Query, Report
+from airflow_snowlineage.store.records import WAITING, Query, Report
 
 if TYPE_CHECKING:
     from airflow_snowlineage.capture.running import RunningTask
@@ -31,14 +31,14 @@ class Recorder:
     """Keeps every change of a query's state in order. The newest word on a query counts."""
 
     def __init__(self, task: RunningTask) -> None:
-        ti = task.ti
-        map_index = -1 if ti.map_index is None else ti.map_index
-        self.key = AttemptKey(ti.dag_id, ti.run_id, ti.task_id, map_index, ti.try_number)
+        self.key = key_of(task.ti)
         self.settings = task.settings
         self.token = token_of(self.key)
-        self.is_tagged = False
+        self.needs_search = False
+        """Some statements can be found only by the token."""
         self.gap = ""
-        self.in_flight: set[object] = set()
+        self.in_flight: dict[object, bool] = {}
+        """Each request that awaits its reply, and whether it carries the token."""
         self.submitted: dict[str, Request] = {}
         """The SQL API's requests, by handle."""
         # Re-entrant: on_kill runs in a signal handler, at any line of the main thread.
@@ -47,7 +47,7 @@ class Recorder:
         self._changes: list[Query] = []
         self._sessions: dict[int, tuple[weakref.ref[Any], Session]] = {}
         self._closed_at: datetime | None = None
-        self._parent = None if task.is_fork else parent_run(ti)
+        self._parent = None if task.is_fork else parent_run(task.ti)
         self._writer = Writer(self.settings, self._report_since)
         self._is_started = False
 
@@ -57,7 +57,11 @@ class Recorder:
             if self._is_started or self._task.is_fork or self._task.bad_setting:
                 return
             self._is_started = True
-        self._writer.start()
+        try:
+            self._writer.start()
+        except Exception as error:  # The IDs can still go to the log.
+            self._is_started = False
+            self._writer.problem = describe(error)
 
     def add(self, changes: Iterable[Query]) -> None:
         changes = tuple(changes)
@@ -67,6 +71,14 @@ class Recorder:
         self._changes += changes
         if self._is_started and any(map(_may_have_lineage, changes)):
             self._writer.nudge()
+
+    def miss(self, reason: str, *, carries_token: bool) -> None:
+        """Note a statement that may have written, and whose ID is not known."""
+        if carries_token:
+            self.needs_search = True
+        else:
+            self.gap = self.gap or reason
+        self.add(())
 
     def yield_to_task(self) -> None:
         """Call before the task's code goes on."""
@@ -90,7 +102,7 @@ class Recorder:
     def take_from_fork(self, message: bytes) -> None:
         report = msgspec.json.decode(message, type=Report)
         self.gap = self.gap or report.gap
-        self.is_tagged = self.is_tagged or report.tag is not None
+        self.needs_search = self.needs_search or report.tag is not None
         self._changes += report.queries
 
     def flush(self) -> None:
@@ -103,15 +115,17 @@ class Recorder:
         saved, problem = False, self._task.bad_setting
         try:
             self._end_sessions(lambda connection: True)
-            self.gap = self.gap or (CUT_OFF if self.in_flight else "")
+            for carries_token in list(self.in_flight.values()):
+                self.miss(CUT_OFF, carries_token=carries_token)
             self._closed_at = datetime.now(UTC)
+            self.start()
             if self._is_started:
                 saved = self._writer.flush(last=True)
                 problem = self._writer.problem or f"it gave no answer within {PATIENCE} s"
         except Exception as error:
             log.debug("Capture failed", exc_info=True)
             problem = describe(error)
-        self._log_outcome("" if saved else problem or "its writer did not start")
+        self._log_outcome("" if saved else problem or self._writer.problem)
 
     def _log_outcome(self, problem: str) -> None:
         report, _ = self._report_since(0)
@@ -150,12 +164,14 @@ class Recorder:
         return self._report(tuple(newest.values()), closed_at), start + len(changes)
 
     def _report(self, queries: tuple[Query, ...], closed_at: datetime | None = None) -> Report:
+        # While the attempt is open, a kill could cut any statement off.
+        may_need_search = self.settings.query_tag and closed_at is None
         return Report(
             key=self.key,
             started_at=self._task.started_at,
             closed_at=closed_at,
             queries=queries,
-            tag=self.token if self.is_tagged else None,
+            tag=self.token if self.needs_search or may_need_search else None,
             gap=self.gap or (FAULT if self._task.has_failed_us else ""),
             parent=self._parent,
         )

@@ -24,9 +24,15 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+# Only these, so that a mistake in any other option costs no task its IDs.
 _OPTIONS = {
-    *("capture", "include", "exclude", "query_tag", "include_sql"),
-    *("store_path", "store_conn_id"),
+    "capture",
+    "include",
+    "exclude",
+    "query_tag",
+    "include_sql",
+    "store_path",
+    "store_conn_id",
 }
 
 
@@ -52,9 +58,7 @@ class RunningTask:
     @cached_property
     def settings(self) -> Settings:
         try:
-            return Settings.read(
-                lambda name: conf.get(SECTION, name, fallback=None) if name in _OPTIONS else None
-            )
+            return _read_settings(_OPTIONS)
         except SetupError as error:
             # Which tasks or which store were meant is not known, so IDs go to the log alone.
             self.bad_setting = str(error).rstrip(".")
@@ -71,6 +75,12 @@ class RunningTask:
 
                 self.recorder_if_any = Recorder(self)
             return self.recorder_if_any
+
+    def announce(self) -> None:
+        """Record that the attempt is open, if it has anything to tell."""
+        if self.recorder_if_any is not None:
+            self.recorder_if_any.start()
+            self.recorder_if_any.yield_to_task()
 
     def flush(self) -> None:
         """Save all so far, before the task's state is reported."""
@@ -117,6 +127,20 @@ class RunningTask:
             self.recorder().start()
 
 
+def is_switched_on() -> bool:
+    """The one setting that a task which never uses Snowflake has to read."""
+    try:
+        return _read_settings({"capture"}).capture
+    except SetupError:
+        return True
+
+
+def _read_settings(names: set[str]) -> Settings:
+    return Settings.read(
+        lambda name: conf.get(SECTION, name, fallback=None) if name in names else None
+    )
+
+
 def is_chosen(settings: Settings, dag_id: str, task_id: str) -> bool:
     def matches(pattern: str) -> bool:
         dag, _, task = pattern.partition("/")
@@ -130,9 +154,22 @@ def is_chosen(settings: Settings, dag_id: str, task_id: str) -> bool:
 
 
 _current: RunningTask | None = None
+_expected_in: int | None = None
+
+
+def expect() -> None:
+    """This process is about to run a task."""
+    global _expected_in
+    _expected_in = os.getpid()
 
 
 def current() -> RunningTask | None:
+    if _current is None and _expected_in == os.getpid():
+        # Templates can run SQL, and are rendered before listeners hear of the task.
+        from airflow.sdk import get_current_context
+
+        with suppress(RuntimeError):  # Still parsing the DAG's file, which is no task's work.
+            return begin(get_current_context()["ti"])
     return _current
 
 
@@ -152,8 +189,8 @@ def begin(ti: Any) -> RunningTask:
 
 
 def end() -> None:
-    global _current
-    task, _current = _current, None
+    global _current, _expected_in
+    task, _current, _expected_in = _current, None, None
     if task is not None and not task.is_fork:
         with harmless():
             task.close()

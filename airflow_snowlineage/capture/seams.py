@@ -15,6 +15,7 @@ from airflow_snowlineage.capture.running import harmless
 
 _WATCHERS = {
     "snowflake.connector.connection": "watch_connector",
+    "snowflake.connector.aio._connection": "watch_connector",
     "airflow.providers.snowflake.hooks.sql_api": "watch_sql_api",
 }
 

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import cached_property
 from typing import Any
 
 from msgspec.structs import replace
@@ -27,6 +28,14 @@ class Request:
     account: str
     started_at: datetime
     keep_sql: bool = False
+
+    @cached_property
+    def statements(self) -> list[str]:
+        return split(self.sql)
+
+    @cached_property
+    def may_write(self) -> bool:
+        return any(kind_of(statement) not in NO_LINEAGE for statement in self.statements)
 
     def query(self, query_id: str, ended_at: datetime, sql: str | None = None) -> Query:
         text = (sql or self.sql).strip() if self.keep_sql else None
@@ -64,14 +73,12 @@ class Session:
     def opened_with(cls, parameters: Mapping[str, Any]) -> Session:
         session = cls()
         for name, value in parameters.items():
-            session._set(
-                name.upper(), str(value or "") if name.upper() == "QUERY_TAG" else str(value)
-            )
+            session._set(name.upper(), "" if value is None else str(value))
         return session
 
     def answered(self, request: Request, reply: Reply) -> list[Query]:
         query = request.query(reply.query_id, reply.ended_at)
-        statements = split(request.sql)
+        statements = request.statements
         if reply.child_ids:
             changes = [
                 replace(query, state=QueryState.NO_LINEAGE, reason=CONTAINER),
@@ -80,12 +87,12 @@ class Session:
         elif len(statements) > 1:
             changes = list(self._unlisted(query, reply, statements))
         else:
-            changes = list(self._single(query, reply, request.sql))
+            changes = list(self._single(query, reply, statements[0]))
         return [change for change in changes if change.query_id]
 
     def unanswered(self, request: Request) -> list[Query]:
         """The request was cut off, and may or may not have run."""
-        if all(kind_of(sql) in {Kind.READ, Kind.WRITE} for sql in split(request.sql)):
+        if all(kind_of(sql) in {Kind.READ, Kind.WRITE} for sql in request.statements):
             return []
         return self._lose_track(request.sql)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+from typing import Any
 
 import msgspec
 
@@ -12,6 +13,11 @@ from airflow_snowlineage.store.records import AttemptKey
 KEY = "snowlineage"
 PLAIN_KEY = "tag"
 MAX_LENGTH = 2000
+
+
+def key_of(ti: Any) -> AttemptKey:
+    map_index = -1 if ti.map_index is None else ti.map_index
+    return AttemptKey(ti.dag_id, ti.run_id, ti.task_id, map_index, ti.try_number)
 
 
 def token_of(key: AttemptKey) -> str:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
@@ -39,28 +40,48 @@ def _wrap(owner: type, name: str, watcher: str, *, needs: set[str]) -> None:
     if not needs <= signature.parameters.keys():
         raise SetupError(f"This version of {owner.__name__}.{name} is not one that we can watch.")
 
-    @functools.wraps(method)
-    def watched(sender: Any, /, *args: Any, **kwargs: Any) -> Any:
-        call: Call | None = None
+    def begin(*args: Any, **kwargs: Any) -> tuple[Call | None, tuple[Any, ...], dict[str, Any]]:
         with harmless():
             task = running.current()
-            if task and task.is_watched and not getattr(sender, "snowlineage_ignore", False):
+            if task and task.is_watched and not getattr(args[0], "snowlineage_ignore", False):
                 from airflow_snowlineage.capture import calls
 
-                arguments = signature.bind(sender, *args, **kwargs)
-                call = getattr(calls, watcher).begin(task, sender, arguments.arguments)
-                args, kwargs = arguments.args[1:], arguments.kwargs
-        if call is None:
-            return method(sender, *args, **kwargs)
-        try:
-            result = method(sender, *args, **kwargs)
-        except BaseException as error:
+                bound = signature.bind(*args, **kwargs)
+                call = getattr(calls, watcher).begin(task, args[0], bound.arguments)
+                return call, bound.args, bound.kwargs
+        return None, args, kwargs
+
+    def watched(*args: Any, **kwargs: Any) -> Any:
+        call, args, kwargs = begin(*args, **kwargs)
+        with _noting_errors(call):
+            result = method(*args, **kwargs)
+        return _noted(call, result)
+
+    async def watched_coroutine(*args: Any, **kwargs: Any) -> Any:
+        call, args, kwargs = begin(*args, **kwargs)
+        with _noting_errors(call):
+            result = await method(*args, **kwargs)
+        return _noted(call, result)
+
+    wrapper = watched_coroutine if inspect.iscoroutinefunction(method) else watched
+    functools.update_wrapper(wrapper, method)
+    vars(wrapper)["snowlineage_watches"] = True
+    setattr(owner, name, wrapper)
+
+
+@contextmanager
+def _noting_errors(call: Call | None) -> Iterator[None]:
+    try:
+        yield
+    except BaseException:
+        if call is not None:
             with harmless():
-                call.raised(error)
-            raise
+                call.raised()
+        raise
+
+
+def _noted(call: Call | None, result: Any) -> Any:
+    if call is not None:
         with harmless():
             call.returned(result)
-        return result
-
-    watched.snowlineage_watches = True  # type: ignore[attr-defined]
-    setattr(owner, name, watched)
+    return result

@@ -32,6 +32,7 @@ _KEPT_FOR_LAST_WRITE = 0.3
 _MOST_FOR_LOOKUP = 0.7
 _REST = 0.5
 _RETRY = 5.0
+_IDLE = 10.0
 
 
 class Writer:
@@ -109,23 +110,30 @@ class Writer:
             if stopping:
                 break
             waiting = self._rest(_REST if done else _RETRY, has_news=not done)
-        if self._store is not None:
-            self._try(self._store.close)
+        self._disconnect()
 
     def _rest(self, seconds: float, *, has_news: bool) -> list[SimpleQueue[bool]]:
         """Return once there is news and ``seconds`` have passed, or at once if someone waits."""
         until = time.monotonic() + seconds
         while not self._stopping:
+            timeout = max(0, until - time.monotonic()) if has_news else _IDLE
             try:
-                asked = self._inbox.get(
-                    timeout=max(0, until - time.monotonic()) if has_news else None
-                )
+                asked = self._inbox.get(timeout=timeout)
             except Empty:
-                break
+                if has_news:
+                    break
+                self._disconnect()  # A task may run for hours, and thousands may run at once.
+                continue
             if asked is not None:
                 return [asked]
             has_news = True
         return []
+
+    def _disconnect(self) -> None:
+        store, self._store = self._store, None
+        if store is not None:
+            with suppress(Exception):
+                store.close()
 
     def _try(self, step: Callable[[], None]) -> bool:
         try:
@@ -151,9 +159,9 @@ class Writer:
         from airflow_snowlineage.store.store import Store
 
         assert self._url is not None
-        self._store = self._store or Store.open(self._url)
         report, count = self._report_since(self.saved)
         if report != self._last_header:
+            self._store = self._store or Store.open(self._url)
             with self._store.writing() as connection:
                 record(connection, report)
         self.saved = count
