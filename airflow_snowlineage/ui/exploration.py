@@ -25,6 +25,7 @@ _Direction = Literal["upstream", "downstream"]
 _DIRECTIONS: tuple[_Direction, ...] = ("upstream", "downstream")
 _MOST_STEPS = 60
 _MOST_PROBES = 30
+_PROBED_EDGES = 20
 
 
 class _Step(msgspec.Struct):
@@ -59,7 +60,7 @@ def explore(ask: Annotated[_Explore, Query()], catalog: ReadersCatalog) -> Respo
     document = to_document(merged)
     del document["direction"], document["frontier"]
     if ask.to == "json":
-        document["expandable"] = walker.expandable(traces)
+        document["expandable"] = walker.expandable(traces, merged)
     return graph_reply(merged.graph, document, ask, start.name)
 
 
@@ -80,7 +81,7 @@ class _Walker:
         depth = 1 if start.column.name == WHOLE else None
         return self._ask[direction](start, self._sources, depth=depth, as_of=self._as_of)
 
-    def expandable(self, traces: Sequence[Trace]) -> list[Document]:
+    def expandable(self, traces: Sequence[Trace], drawn: Trace) -> list[Document]:
         """The tables at the graph's rim that have more beyond them, and on which side."""
         done = {(trace.start.column, trace.direction) for trace in traces}
         rim = dict.fromkeys(
@@ -90,14 +91,15 @@ class _Walker:
         )
         found = []
         for count, (table, direction) in enumerate(end for end in rim if end not in done):
-            match = Match(spell(table), traces[0].start.account, table)
-            if count >= _MOST_PROBES or self._has_more(match, direction):
+            match = Match(spell(table), drawn.start.account, table)
+            if count >= _MOST_PROBES or self._has_more(match, direction, drawn):
                 found.append({**match_document(match), "direction": direction})
         return found
 
-    def _has_more(self, table: Match, direction: str) -> bool:
-        probe = self._ask[direction](table, self._sources, depth=1, as_of=self._as_of, limit=1)
-        return bool(probe.facts or probe.indirect)
+    def _has_more(self, table: Match, direction: str, drawn: Trace) -> bool:
+        ask = self._ask[direction]
+        probe = ask(table, self._sources, depth=1, as_of=self._as_of, limit=_PROBED_EDGES)
+        return probe.cut or not probe.facts.keys() <= drawn.facts.keys()
 
 
 def _merge(traces: Sequence[Trace]) -> Trace:
@@ -114,13 +116,9 @@ def _merge(traces: Sequence[Trace]) -> Trace:
         kinds={dataset: kind for graph in graphs for dataset, kind in graph.kinds.items()},
         incomplete=frozenset().union(*(graph.incomplete for graph in graphs)),
     )
-    # What one walk says of its own depth or cut is not true of them all; the page says that.
+    # What only some of the walks say, such as where they stopped, is not true of the whole.
     shared = set.intersection(*(set(trace.coverage.notices) for trace in traces))
-    notices = tuple(
-        notice
-        for notice in traces[0].coverage.notices
-        if notice in shared and not notice.startswith("Stopped after")
-    )
+    notices = tuple(notice for notice in traces[0].coverage.notices if notice in shared)
     return msgspec.structs.replace(
         traces[0],
         graph=graph,

@@ -56,6 +56,8 @@ class _Search(Strict):
 
 class _Diff(GraphOptions):
     dag_id: _Key | None = None
+    task_id: _Key | None = None
+    limit: _Limit = EDGE_LIMIT
     before_run: _Key | None = None
     after_run: _Key | None = None
     before: str | None = None
@@ -103,7 +105,9 @@ def downstream(ask: Annotated[_Downstream, Query()], catalog: ReadersCatalog) ->
     elif ask.as_of or ask.depth:
         raise InputError("since follows the data to its end. Leave out as_of and depth.")
     else:
-        answer = catalog.reruns(ask.name, parse_time(ask.since), account=ask.account)
+        answer = catalog.reruns(
+            ask.name, parse_time(ask.since), account=ask.account, limit=ask.limit
+        )
     return graph_reply(answer.graph, to_document(answer), ask, f"Downstream of {answer.start.name}")
 
 
@@ -118,7 +122,9 @@ def diff(ask: Annotated[_Diff, Query()], catalog: ReadersCatalog) -> Response:
         raise InputError("Give two times (before, after) or two runs (before_run, after_run).")
     before = as_of_time(ask.before) or ask.before_run
     after = as_of_time(ask.after) or ask.after_run
-    found = catalog.diff(before, after, ask.sources, dag_id=ask.dag_id)
+    found = catalog.diff(
+        before, after, ask.sources, dag_id=ask.dag_id, task_id=ask.task_id, limit=ask.limit
+    )
     return graph_reply(found.graph, to_document(found), ask, f"{found.before} to {found.after}")
 
 

@@ -12,11 +12,11 @@ const REFRESH_MS = 20_000;
 const SHOW = "api/v1/show";
 const STATUSES = {
   unknown: { tone: "info", title: "Nothing recorded" },
-  waiting: { tone: "waiting", title: "Waiting" },
+  waiting: { tone: "waiting", title: "Lineage is on its way" },
   incomplete: { tone: "warning", title: "Incomplete" },
-  failed: { tone: "error", title: "Failed" },
-  empty: { tone: "info", title: "No lineage" },
-  ready: { tone: "info", title: "No lineage to draw" },
+  failed: { tone: "error", title: "Nothing was written" },
+  empty: { tone: "info", title: "Nothing to draw" },
+  ready: { tone: "info", title: "Nothing to draw" },
 };
 
 // Airflow leaves a placeholder that has no value, such as {MAP_INDEX}, as it is.
@@ -63,7 +63,7 @@ function show(answer) {
   const seeQueries = html("button", { onclick: () => address.set({ view: "queries" }) }, "See the queries");
   fill(queries, queryList(answer));
   viewer.show(answer, {
-    status: answer.status !== "ready" && { ...status, title: `${status.title}.` },
+    status: answer.status !== "ready" && { ...status, title: null },
     banners: [changesBanner(answer.changes)],
     empty: { ...status, more: answer.queries.length > 0 && html("div", { class: "actions" }, seeQueries) },
   });

@@ -5,6 +5,8 @@ import { html, iconButton, svg } from "./dom.js";
 const MIN_SCALE = 0.02;
 const MAX_SCALE = 3;
 const NATURAL_SCALE = 1.15;
+const GLIDE_MS = 280;
+const INSET = 24;
 const DRAG_THRESHOLD = 4;
 const KEY_STEP = 80;
 const PAN_KEYS = { ArrowLeft: [1, 0], ArrowRight: [-1, 0], ArrowUp: [0, 1], ArrowDown: [0, -1] };
@@ -15,6 +17,8 @@ export class Camera {
   scale = 1;
   size = { width: 1, height: 1 };
   world = svg("g", { class: "world" });
+  onMove = () => {};
+  #glide = null;
   #pointers = new Map();
   #travel = 0;
 
@@ -40,49 +44,79 @@ export class Camera {
     this.element.addEventListener("keydown", (event) => this.#key(event));
   }
 
+  get view() {
+    return this.element.getBoundingClientRect();
+  }
+
   show(element, size) {
     this.world.replaceChildren(element);
     this.size = size;
   }
 
-  /** Show everything; or, where that would be smaller than `floor`, the part around `focus`. */
+  /**
+   * Show everything. Where that would be smaller than `floor`, show at a size that can be read
+   * the part around `focus`.
+   */
   fit({ floor = MIN_SCALE, focus = { x: 0, y: 0 } } = {}) {
-    const view = this.surface.getBoundingClientRect();
-    const { width, height } = this.size;
-    const scale = Math.max(floor, Math.min(view.width / width, view.height / height, NATURAL_SCALE));
+    const { view, size } = this;
+    const [across, down] = [view.width / size.width, view.height / size.height];
+    let scale = Math.min(across, down, NATURAL_SCALE);
+    if (scale < floor) scale = Math.max(floor, Math.min(Math.max(across, down), 0.9));
     const offset = (room, extent, at) =>
       extent <= room ? (room - extent) / 2 : Math.min(0, Math.max(room - extent, room / 2 - at));
-    this.scale = scale;
     this.moveTo(
-      offset(view.width, width * scale, focus.x * scale),
-      offset(view.height, height * scale, focus.y * scale),
+      offset(view.width, size.width * scale, focus.x * scale),
+      offset(view.height, size.height * scale, focus.y * scale),
+      scale,
     );
   }
 
   zoom(factor, around) {
-    const view = this.surface.getBoundingClientRect();
+    const { view } = this;
     const x = around ? around.clientX - view.left : view.width / 2;
     const y = around ? around.clientY - view.top : view.height / 2;
     const scale = Math.min(MAX_SCALE, Math.max(MIN_SCALE, this.scale * factor));
     const change = scale / this.scale;
-    this.scale = scale;
-    this.moveTo(x - (x - this.x) * change, y - (y - this.y) * change);
+    this.moveTo(x - (x - this.x) * change, y - (y - this.y) * change, scale);
   }
 
-  /** Pan as little as will bring a rectangle of the drawing into view. */
-  reveal({ x, y, width, height }) {
-    const view = this.surface.getBoundingClientRect();
-    const nudge = (start, extent, room) =>
-      Math.max(24 - start, Math.min(0, room - 24 - start - extent));
-    this.moveTo(
-      this.x + nudge(this.x + x * this.scale, width * this.scale, view.width),
-      this.y + nudge(this.y + y * this.scale, height * this.scale, view.height),
-    );
+  /**
+   * Move as little as will show `needed`, readably, and as much as possible of `wanted`. Both are
+   * rectangles of the drawing. The scale stays at or above `floor`.
+   */
+  reveal(needed, wanted = needed, floor = 0) {
+    const { view } = this;
+    const room = { x: view.width - 2 * INSET, y: view.height - 2 * INSET };
+    const fitting = Math.min(room.x / wanted.width, room.y / wanted.height);
+    const scale = floor ? Math.max(floor, Math.min(this.scale, fitting)) : this.scale;
+    const along = (axis, extent) => {
+      let at = this[axis] + (needed[axis] + needed[extent] / 2) * (this.scale - scale);
+      for (const part of [wanted, needed]) {
+        const first = INSET - part[axis] * scale;
+        const last = first + room[axis] - part[extent] * scale;
+        at = Math.max(Math.min(first, last), Math.min(at, Math.max(first, last)));
+      }
+      return at;
+    };
+    this.#glideTo(along("x", "width"), along("y", "height"), scale);
   }
 
-  moveTo(x, y) {
-    Object.assign(this, { x, y });
-    this.world.setAttribute("transform", `translate(${x} ${y}) scale(${this.scale})`);
+  moveTo(x, y, scale = this.scale) {
+    cancelAnimationFrame(this.#glide);
+    Object.assign(this, { x, y, scale });
+    this.world.setAttribute("transform", `translate(${x} ${y}) scale(${scale})`);
+    this.onMove();
+  }
+
+  #glideTo(...to) {
+    if (matchMedia("(prefers-reduced-motion)").matches) return this.moveTo(...to);
+    const [from, began] = [[this.x, this.y, this.scale], performance.now()];
+    const step = () => {
+      const left = Math.max(0, 1 - (performance.now() - began) / GLIDE_MS) ** 3;
+      this.moveTo(...to.map((end, index) => end + (from[index] - end) * left));
+      if (left > 0) this.#glide = requestAnimationFrame(step);
+    };
+    step();
   }
 
   #press(event) {

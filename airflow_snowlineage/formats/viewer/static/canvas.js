@@ -3,8 +3,9 @@
 import { Camera } from "./camera.js";
 import { drawScene, lightScene } from "./drawing.js";
 import { middleOf } from "./layout.js";
+import { Minimap } from "./minimap.js";
 
-const READABLE_SCALE = 0.62;
+const READABLE_SCALE = 0.72;
 const HELP =
   "Lineage graph. Arrow keys move between columns and along edges, Enter traces a column, " +
   "and Shift with an arrow key pans.";
@@ -13,6 +14,7 @@ export class Canvas {
   camera = new Camera(HELP);
   element = this.camera.element;
   scene = null;
+  #minimap = new Minimap(this.camera);
   #drawn = null;
   /** The row last used. It holds its place on the screen when the layout changes. */
   #current = null;
@@ -29,13 +31,22 @@ export class Canvas {
   show(scene, { graph, lit, selected, subject, framing }) {
     const old = this.#drawn;
     const isSame = old?.graph === graph && this.scene.signature === scene.signature;
+    const known = new Set(this.scene?.boxes.map((box) => box.table.ref));
     if (!isSame) this.#redraw(scene);
     lightScene(this.scene, lit, subject);
     this.camera.surface.classList.toggle("tracing", lit.size > 0);
+    this.#minimap.show(this.scene.boxes);
 
     const row = this.scene.rowOf.get(selected);
     if (old?.framing !== framing) this.#frame(row ?? this.scene.rowOf.get(subject));
-    else if (row && selected.ref !== old.selected?.ref) this.#reveal(row);
+    else if (row && (!isSame || selected.ref !== old.selected?.ref)) {
+      const rows = this.scene.boxes.flatMap((box) => box.rows);
+      const path = rows.filter(({ element }) => element.hasAttribute("data-lit"));
+      this.#reveal(row, [...path, ...path.map(({ box }) => box.rows[0])]);
+    } else if (!isSame && this.#current) {
+      const added = this.scene.boxes.filter((box) => !known.has(box.table.ref));
+      this.#reveal(this.#current, added.flatMap((box) => box.rows));
+    }
     this.#drawn = { graph, framing, selected };
   }
 
@@ -59,20 +70,19 @@ export class Canvas {
       );
     } else camera.fit({ floor: READABLE_SCALE });
     this.#current = (this.#current && after) ?? null;
-    if (this.#current) this.#reveal(this.#current);
     if (hadFocus) (this.#current?.element ?? camera.surface).focus({ preventScroll: true });
   }
 
   #frame(row) {
-    // With nothing to centre on, start at the tables that are written last: they are the result.
-    const centre = row ?? this.scene.boxes.reduce((a, b) => (b.x > a.x ? b : a)).rows[0];
-    const focus = { x: centre.box.x + centre.box.width / 2, y: middleOf(centre) };
+    const focus = row && { x: row.box.x + row.box.width / 2, y: middleOf(row) };
     this.camera.fit({ floor: READABLE_SCALE, focus });
     this.#current = row ?? null;
   }
 
-  #reveal({ box, y, height }) {
-    this.camera.reveal({ x: box.x, y: box.y + y, width: box.width, height });
+  /** Bring a row into view, with as many of `others` as can still be read. */
+  #reveal(row, others = []) {
+    const floor = others.length ? READABLE_SCALE : 0;
+    this.camera.reveal(boundsOf([row]), boundsOf([row, ...others]), floor);
   }
 
   #click({ target }) {
@@ -122,4 +132,12 @@ export class Canvas {
   #inOrder() {
     return this.scene.boxes.toSorted((a, b) => a.x - b.x || a.y - b.y).flatMap((box) => box.rows);
   }
+}
+
+function boundsOf(rows) {
+  const least = (measure) => Math.min(...rows.map(measure));
+  const most = (measure) => Math.max(...rows.map(measure));
+  const [x, y] = [least(({ box }) => box.x), least((row) => row.box.y + row.y)];
+  const right = most(({ box }) => box.x + box.width);
+  return { x, y, width: right - x, height: most((row) => row.box.y + row.y + row.height) - y };
 }

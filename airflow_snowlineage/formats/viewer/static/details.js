@@ -100,8 +100,8 @@ function listButton(text, onclick) {
 }
 
 function nodeButton(node, { select }, before = "") {
-  const name = [html("span", { class: "muted" }, `${before}${legible(node.table.label)}`)];
-  if (!isTable(node)) name.push(".", html("b", {}, legible(node.label)));
+  const place = node.end.name.slice(isTable(node) ? 0 : -2, isTable(node) ? -1 : undefined).join(".");
+  const name = [html("b", {}, before, legible(node.label)), html("small", {}, legible(place))];
   return html("button", { class: "node", title: spell(node.end), onclick: () => select(node) }, name);
 }
 

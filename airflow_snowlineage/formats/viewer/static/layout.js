@@ -16,7 +16,9 @@ export function layOut(scene) {
   const hasRows = scene.boxes.some((box) => box.rows.length > 1);
 
   const sketch = new dagre.graphlib.Graph();
-  const spacing = { nodesep: hasRows ? 22 : 16, edgesep: 10, ranksep: hasRows ? 84 : 52 };
+  // The more links there are, the more room they need to be told apart.
+  const ranksep = Math.min(64 + scene.links.length / 2, 140);
+  const spacing = { nodesep: hasRows ? 22 : 14, edgesep: 10, ranksep };
   sketch.setGraph({ rankdir: "LR", marginx: MARGIN, marginy: MARGIN, ...spacing });
   scene.boxes.forEach((box, index) => {
     box.id = `n${index}`;

@@ -10,13 +10,14 @@ const ROWS_WHEN_FOLDED = 16;
  * `onlyLit` nothing else is drawn. `unfolded` holds the refs of wide tables to show in full.
  */
 export function buildScene(graph, { level, indirect, lit, reveal, onlyLit, unfolded, subject }) {
-  const edges = graph.edges.filter(
-    (edge) => (indirect || edge.evidence !== "indirect") && (!onlyLit || lit.has(edge)),
-  );
+  const edges = graph.edges.filter((edge) => {
+    if (edge.evidence === "indirect" && !indirect) return false;
+    return lit.has(edge) || !(onlyLit || edge.change === "retired");
+  });
   const linked = new Set(edges.flatMap((edge) => [edge.source, edge.target]));
   const isWanted = (node) => {
     if (linked.has(node) || lit.get(node) === "selected" || node === subject) return true;
-    // Leave out what is in the graph only for a filter that is not drawn.
+    // Leave out what is in the graph only for an edge that is not drawn.
     return !onlyLit && (node.downstream.length === 0 || isWritten(node.table));
   };
 

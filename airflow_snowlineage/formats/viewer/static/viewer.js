@@ -15,8 +15,9 @@ import { buildScene } from "./scene.js";
 import { findIn, searchBox } from "./search.js";
 import { snapshot } from "./snapshot.js";
 
-/** With more edges than this, tables are shown until columns are asked for. */
-const READABLE_EDGES = 150;
+// Past these sizes, tables are shown until columns are asked for. Mermaid cannot fold a wide table.
+const READABLE_TABLES = 20;
+const READABLE_MERMAID_EDGES = 150;
 const CAN_DRAW = "dagre" in window;
 const CUT = "There is more than can be shown at once. Start from a column, or a single task.";
 const NO_LIBRARY =
@@ -77,7 +78,10 @@ export class Viewer {
     const isSameSubject = this.graph?.edges.length && answer.start?.text === this.#answer.start?.text;
     [this.#answer, this.#empty, this.graph] = [answer, empty, new Graph(answer)];
     // A graph that grows under the pointer keeps the level that it began with.
-    if (!isSameSubject) this.#usualLevel = answer.edges.length > READABLE_EDGES ? "table" : "column";
+    if (!isSameSubject) {
+      const isLarge = answer.datasets.length > READABLE_TABLES && answer.start?.column == null;
+      this.#usualLevel = isLarge ? "table" : "column";
+    }
     const notes = [
       answer.datasets.length > 0 && status,
       ...banners,
@@ -139,7 +143,7 @@ export class Viewer {
     );
   }
 
-  #state() {
+  #state(asView) {
     const { address, graph, page } = this;
     const choice = (name, choices, usual) =>
       choices.has(address.get(name)) ? address.get(name) : usual;
@@ -149,9 +153,11 @@ export class Viewer {
     let lit = new Map();
     if (between) lit = new Map(between.map((edge) => [edge, "selected"]));
     else if (selected) lit = trace(selected);
+    const view = asView ?? choice("view", this.views.buttons, CAN_DRAW ? "graph" : "edges");
+    const mermaidLevel = this.#answer?.edges.length > READABLE_MERMAID_EDGES ? "table" : "column";
     return {
-      view: choice("view", this.views.buttons, CAN_DRAW ? "graph" : "edges"),
-      level: choice("level", this.levels.buttons, this.#usualLevel),
+      view,
+      level: choice("level", this.levels.buttons, view === "mermaid" ? mermaidLevel : this.#usualLevel),
       indirect: address.get("filters") ? address.get("filters") === "1" : Boolean(page.indirect?.()),
       subject: this.#answer?.start && node(toRef(this.#answer.start)),
       unfolded: new Set(address.getAll("unfold")),
@@ -239,9 +245,8 @@ export class Viewer {
   }
 
   async #textOf(format) {
-    const state = this.#state();
-    if (format !== "svg") return this.page.textOf(format, state);
-    if (state.view === "mermaid" && this.#mermaid.drawn) return this.#mermaid.drawn;
+    if (format !== "svg") return this.page.textOf(format, this.#state("mermaid"));
+    if (this.#state().view === "mermaid" && this.#mermaid.drawn) return this.#mermaid.drawn;
     this.address.set({ view: "graph" });
     return snapshot(this.canvas.camera);
   }
