@@ -81,6 +81,7 @@ attempts = Table(
     UniqueConstraint("dag_id", "run_id", "task_id", "map_index", "try_number", name="attempts_key"),
     UniqueConstraint("batch_start", name="attempts_batch"),
     Index("attempts_by_settled_at", "settled_at"),
+    Index("attempts_by_gap", "gap"),
     sqlite_autoincrement=True,  # Lineage outlives a pruned attempt, so its ID is never reused.
 )
 
@@ -105,6 +106,7 @@ queries = Table(
     Column("missed_in", Text, nullable=False, default=""),  # Accounts where it was overdue.
     Column("sql", Text),
     Index("queries_by_attempt", "attempt_id", "state"),
+    Index("queries_by_state", "state", "attempt_id"),
     Index("queries_watched", "watched", "account"),
     Index("queries_by_parent", "parent_id"),
     Index("queries_by_root", "root_id"),

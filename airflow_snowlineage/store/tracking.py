@@ -8,9 +8,9 @@ from typing import Any
 
 import msgspec
 from msgspec import Struct
-from sqlalchemy import Connection, Row, bindparam, select, true, update
+from sqlalchemy import Connection, Row, bindparam, exists, select, true, update
 
-from airflow_snowlineage.store.records import QueryState
+from airflow_snowlineage.store.records import WAITING, QueryState
 from airflow_snowlineage.store.schema import attempts, batches, insert_new, queries
 
 
@@ -47,12 +47,20 @@ class Tag(Struct, frozen=True):
 _TRACKED = select(*(queries.c[name] for name in Tracked.__struct_fields__))
 
 
-def watched_queries(conn: Connection, accounts: Collection[str] | None = None) -> list[Tracked]:
+def watched_queries(conn: Connection, accounts: Collection[str]) -> list[Tracked]:
     """Oldest first."""
-    find = _TRACKED.where(queries.c.watched == true())
-    if accounts is not None:
-        find = find.where(queries.c.account.in_(accounts))
+    find = _TRACKED.where(queries.c.watched == true(), queries.c.account.in_(accounts))
     return sorted(map(_tracked, conn.execute(find)), key=lambda query: query.started_at)
+
+
+def waiting_queries(conn: Connection, ended_before: datetime) -> list[Tracked]:
+    find = _TRACKED.where(queries.c.state.in_(WAITING), queries.c.ended_at < ended_before)
+    return [_tracked(row) for row in conn.execute(find)]
+
+
+def has_waiting(conn: Connection, accounts: Collection[str]) -> bool:
+    waiting = exists().where(queries.c.state.in_(WAITING), queries.c.account.in_(accounts))
+    return bool(conn.scalar(select(waiting)))
 
 
 def lock_queries(conn: Connection, query_ids: Iterable[str]) -> dict[str, Tracked]:

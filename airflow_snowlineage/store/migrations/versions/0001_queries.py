@@ -60,6 +60,7 @@ def upgrade() -> None:
         ),
         sqlite_autoincrement=True,
     )
+    op.create_index("attempts_by_gap", "attempts", ["gap"])
     op.create_index("attempts_by_settled_at", "attempts", ["settled_at"])
     op.create_table(
         "leases",
@@ -107,6 +108,7 @@ def upgrade() -> None:
     op.create_index("queries_by_attempt", "queries", ["attempt_id", "state"])
     op.create_index("queries_by_parent", "queries", ["parent_id"])
     op.create_index("queries_by_root", "queries", ["root_id"])
+    op.create_index("queries_by_state", "queries", ["state", "attempt_id"])
     op.create_index("queries_watched", "queries", ["watched", "account"])
     op.create_table(
         "statements",

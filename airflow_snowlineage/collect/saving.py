@@ -1,0 +1,154 @@
+"""From a look into the store, in short transactions that are each safe to repeat."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+from sqlalchemy import Connection
+
+from airflow_snowlineage.collect.look import Look
+from airflow_snowlineage.collect.verdicts import Judge
+from airflow_snowlineage.lineage.statements import Statement
+from airflow_snowlineage.lineage.timeline import UNKNOWN_TIME
+from airflow_snowlineage.store import ownership, tracking
+from airflow_snowlineage.store.fields import save_fields, stop_wanting
+from airflow_snowlineage.store.records import WAITING, QueryState
+from airflow_snowlineage.store.schema import batches
+from airflow_snowlineage.store.statements import save_statements
+from airflow_snowlineage.store.store import Store
+from airflow_snowlineage.store.tracking import Tracked
+
+# On SQLite a task's report waits for each transaction, and it will not wait for long.
+_CHUNK = 400
+
+_TOOK_EFFECT = {QueryState.RESOLVED, QueryState.PARTIAL}
+
+
+def save_look(store: Store, judge: Judge, *, overwrite: bool = True) -> Counter[QueryState]:
+    """Returns how many queries came into each state.
+
+    A procedure is judged only after its children are stored, so dying part way loses none.
+    """
+    look = judge.look
+    if look.fields_asked:
+        with store.writing(alone=True) as conn:
+            save_fields(conn, look.account, look.fields)
+            stop_wanting(conn, look.account, look.fields_asked, look.at)
+
+    def is_parent(query_id: str) -> bool:
+        return query_id in look.parents or query_id in look.ran_within
+
+    changed: Counter[QueryState] = Counter()
+    found = look.found()
+    for chunk in batches(found, _CHUNK):
+        with store.writing(alone=True) as conn:
+            _adopt(conn, look, chunk)
+            changed += _judge(conn, judge, [id_ for id_ in chunk if not is_parent(id_)], overwrite)
+    judged = {query_id for query_id in found if not is_parent(query_id)}
+    for chunk in batches(sorted({*look.asked, *look.parents, *found} - judged), _CHUNK):
+        with store.writing(alone=True) as conn:
+            changed += _judge(conn, judge, chunk, overwrite)
+    return changed
+
+
+def _adopt(conn: Connection, look: Look, query_ids: Sequence[str]) -> None:
+    """Give each query an attempt: its tag's, else its nearest ancestor's task, else a batch."""
+    ancestors = {id_ for query_id in query_ids for id_ in look.ancestors(query_id)}
+    stored = tracking.lock_queries(conn, {*query_ids, *ancestors})
+    batch_ids = tracking.batch_ids(conn, {query.attempt_id for query in stored.values()})
+    tasks = {id_: query for id_, query in stored.items() if query.attempt_id not in batch_ids}
+
+    new: list[Tracked] = []
+    homeless: list[str] = []
+    moves: dict[int, list[str]] = defaultdict(list)
+    for query_id in query_ids:
+        known = stored.get(query_id)
+        above = next((tasks[id_] for id_ in look.ancestors(query_id) if id_ in tasks), None)
+        owner = tasks.get(query_id) or above
+        attempt_id = look.tagged.get(query_id) or (owner and owner.attempt_id)
+        if attempt_id is None:
+            homeless += [] if known else [query_id]
+            continue
+        query = replace(known or _new_query(look, query_id, above), attempt_id=attempt_id)
+        tasks[query_id] = query
+        if known is None:
+            new.append(query)
+        elif known.attempt_id != attempt_id:
+            moves[attempt_id].append(query_id)
+
+    ownership.mark_stale(conn, {query.attempt_id for query in new})
+    starts = {id_: ownership.batch_start(look.started_at(id_)) for id_ in homeless}
+    homes = ownership.ensure_batches(conn, set(starts.values()))
+    tracking.add_queries(conn, new)
+    tracking.add_queries(
+        conn, (replace(_new_query(look, id_), attempt_id=homes[at]) for id_, at in starts.items())
+    )
+    for attempt_id, moved in moves.items():
+        ownership.move(conn, moved, attempt_id)
+    # History may have been loaded in any order, so the children of these may be here already.
+    callers: dict[int, list[str]] = defaultdict(list)
+    for query in (*new, *(tasks[id_] for moved in moves.values() for id_ in moved)):
+        if not any(row.statement for row in look.rows.get(query.query_id, ())):
+            callers[query.attempt_id].append(query.query_id)
+    for attempt_id, caller_ids in callers.items():
+        ownership.claim_from_batches(conn, attempt_id, caller_ids)
+
+
+def _new_query(look: Look, query_id: str, above: Tracked | None = None) -> Tracked:
+    started_at = look.started_at(query_id)
+    row = look.first_row(query_id)
+    query = Tracked(
+        query_id=query_id,
+        attempt_id=0,
+        account=look.account,
+        parent_id=(row and row.parent_id) or look.scripts.get(query_id),
+        root_id=row and row.root_id,
+        started_at=started_at,
+        ended_at=started_at,
+    )
+    if above and above.state is QueryState.ROLLED_BACK:
+        return replace(query, state=above.state, reason=above.reason, watched=False)
+    return query
+
+
+def _judge(
+    conn: Connection, judge: Judge, query_ids: Sequence[str], overwrite: bool
+) -> Counter[QueryState]:
+    stored = tracking.lock_queries(conn, query_ids)
+    batch_ids = tracking.batch_ids(conn, {query.attempt_id for query in stored.values()})
+    verdicts = {
+        id_: judge.verdict(query, has_task=query.attempt_id not in batch_ids)
+        for id_, query in stored.items()
+    }
+    tracking.save_queries(conn, (new for id_, new in verdicts.items() if new != stored[id_]))
+    restated = save_statements(
+        conn,
+        (
+            _timed(row.statement, query)
+            for id_, query in verdicts.items()
+            for row in judge.look.rows.get(id_, ())
+            if row.statement
+        ),
+        overwrite=overwrite,
+    )
+    stale = {
+        new.attempt_id
+        for id_, new in verdicts.items()
+        if id_ in restated or _standing(new) != _standing(stored[id_])
+    }
+    ownership.mark_stale(conn, stale)
+    return Counter(new.state for id_, new in verdicts.items() if new.state != stored[id_].state)
+
+
+def _timed(statement: Statement, query: Tracked) -> Statement:
+    """An export may leave the time out, and yet the task that ran the query knew it."""
+    if statement.at is None and query.started_at != UNKNOWN_TIME:
+        return replace(statement, at=query.started_at)
+    return statement
+
+
+def _standing(query: Tracked) -> object:
+    """What of a query bears on its attempt's lineage, or on whether the attempt has settled."""
+    return query.state in WAITING, query.account if query.state in _TOOK_EFFECT else None

@@ -1,0 +1,173 @@
+"""The part of a round that needs no Snowflake: derive what changed, and settle what is ready."""
+
+from __future__ import annotations
+
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+from msgspec.structs import replace
+from sqlalchemy import Connection
+
+from airflow_snowlineage.collect.timing import catalog_lag
+from airflow_snowlineage.lineage.model import Dataset, Effect, Flow, Space
+from airflow_snowlineage.lineage.statements import encode_shape
+from airflow_snowlineage.settings import SECTION, Settings
+from airflow_snowlineage.store import settling, tracking
+from airflow_snowlineage.store.accounts import StoredAccount, served_accounts
+from airflow_snowlineage.store.fields import known_fields, want_fields
+from airflow_snowlineage.store.index import index_attempt
+from airflow_snowlineage.store.records import WAITING, QueryState
+from airflow_snowlineage.store.schema import batches
+from airflow_snowlineage.store.settling import Stale
+from airflow_snowlineage.store.statements import digest
+from airflow_snowlineage.store.store import Store
+from airflow_snowlineage.store.tracking import Tracked
+from airflow_snowlineage.store.writes import Writes, writes_of
+
+_TASKS_AT_ONCE = 200
+_TRANSACTION_SECONDS = 0.2
+
+
+class _Derived(NamedTuple):
+    stale: Stale
+    writes: Writes
+    digest: str | None
+    schemas_due_at: datetime | None
+
+
+def settle_ready(store: Store, settings: Settings, now: datetime) -> int:
+    """Returns how many attempts settled. With nothing to do, it only reads."""
+    with store.reading() as conn:
+        lost = settling.lost_attempts(conn, settings, now)
+        stale = settling.stale_attempts(conn)
+        served = served_accounts(conn)
+    if lost:
+        with store.writing(alone=True) as conn:
+            settling.abandon_lost(conn, lost, settings, now)
+    for group in _groups(stale):
+        _derive(store, group, served, settings)
+
+    with store.reading() as conn:
+        ready = settling.ready_attempts(conn, served, settings, now)
+    settled = 0
+    for batch in batches(ready):
+        with store.writing(alone=True) as conn:
+            settled += settling.settle(conn, batch, served, settings, now)
+    return settled
+
+
+def settle_overdue(store: Store, settings: Settings, now: datetime | None = None) -> int:
+    """Expire the overdue queries that no account's rounds will ask about. Returns how many.
+
+    Call it after the rounds. They stay watched, so adding the connection still brings their rows.
+    """
+    now = now or datetime.now(UTC)
+    with store.reading() as conn:
+        served = served_accounts(conn)
+        overdue = [
+            query.query_id
+            for query in tracking.waiting_queries(conn, ended_before=now - settings.max_lag)
+            if _is_unserved(query, served)
+        ]
+    for batch in batches(overdue):
+        with store.writing(alone=True) as conn:
+            still = [q for q in tracking.lock_queries(conn, batch).values() if q.state in WAITING]
+            tracking.save_queries(conn, map(_expire, still))
+    if not served:
+        with store.writing(alone=True) as conn:
+            gap = "no connection was there to search for its tagged statements"
+            settling.give_up_tags(conn, gap, settings, now)
+    settle_ready(store, settings, now)
+    return len(overdue)
+
+
+def _is_unserved(query: Tracked, served: Mapping[str, StoredAccount]) -> bool:
+    if not query.account:
+        return served.keys() <= set(query.missed_in.split())
+    return not any(query.account in account.aliases for account in served.values())
+
+
+def _expire(query: Tracked) -> Tracked:
+    whose = f"account {query.account!r}" if query.account else "its account"
+    reason = f"no connection serves {whose}; add one to [{SECTION}] conn_ids"
+    return replace(query, state=QueryState.EXPIRED, reason=reason)
+
+
+def _groups(stale: Sequence[Stale]) -> Iterator[list[Stale]]:
+    """Tasks are small and many. Six hours of rows with no task can be large."""
+    yield from batches((attempt for attempt in stale if attempt.has_task), _TASKS_AT_ONCE)
+    yield from ([attempt] for attempt in stale if not attempt.has_task)
+
+
+def _derive(
+    store: Store, group: list[Stale], served: Mapping[str, StoredAccount], settings: Settings
+) -> None:
+    """The thinking is done outside any write transaction, which tasks would have to wait for."""
+    with store.reading() as conn:
+        writes = writes_of(conn, [stale.id for stale in group], settings)
+        schemas = _Schemas(conn, served, settings)
+        derived = [
+            _Derived(
+                stale,
+                own,
+                digest(encode_shape(own)) if own else None,
+                schemas.due_at(own, stale.has_task),
+            )
+            for stale in reversed(group)
+            if (own := writes.get(stale.id)) is not None
+        ]
+    while derived:
+        with store.writing(alone=True) as conn:
+            while schemas.wanted:
+                want_fields(conn, *schemas.wanted.popitem())
+            deadline = time.monotonic() + _TRANSACTION_SECONDS
+            while derived and time.monotonic() < deadline:
+                _index(conn, derived.pop())
+
+
+def _index(conn: Connection, derived: _Derived) -> None:
+    stale = derived.stale
+    is_ours = settling.mark_derived(conn, stale, derived.digest, derived.schemas_due_at)
+    if is_ours and derived.digest != stale.digest:
+        index_attempt(conn, stale.id, derived.writes)
+
+
+class _Schemas:
+    """COLUMNS lags too. Finds the datasets whose columns may have changed since it was read."""
+
+    def __init__(
+        self, conn: Connection, served: Mapping[str, StoredAccount], settings: Settings
+    ) -> None:
+        self._conn = conn
+        self._lag = catalog_lag(settings)
+        self._looked_at = {key: own.looked_at for key, own in served.items() if not own.warning}
+        self._is_covered: dict[tuple[str, Flow], bool] = {}
+        self.wanted: dict[str, dict[Dataset, datetime]] = defaultdict(dict)
+
+    def due_at(self, writes: Writes, has_task: bool) -> datetime | None:
+        """When COLUMNS must have what the attempt wrote, if it lacks some of that now."""
+        due = []
+        for account, own in writes.items():
+            looked_at = self._looked_at.get(account)
+            for write in own:
+                until = write.at + self._lag
+                if looked_at is None or until <= looked_at or write.effect is Effect.DROP:
+                    continue
+                wanted = self.wanted[account]
+                for dataset, _ in write.flow.kinds:
+                    if dataset.space is Space.RELATION:
+                        wanted[dataset] = max(until, wanted.get(dataset, until))
+                if has_task and not self._covers(account, write.flow):
+                    due.append(until)
+        return max(due, default=None)
+
+    def _covers(self, account: str, flow: Flow) -> bool:
+        if flow.target.space is not Space.RELATION:
+            return True
+        if (account, flow) not in self._is_covered:
+            fields = known_fields(self._conn, account, [flow.target]).get(flow.target, ())
+            self._is_covered[account, flow] = {*flow.columns} <= {field.name for field in fields}
+        return self._is_covered[account, flow]

@@ -1,0 +1,153 @@
+"""From what one look at Snowflake showed to each query's state. Pure."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from msgspec.structs import replace
+
+from airflow_snowlineage.collect.look import Look
+from airflow_snowlineage.collect.timing import WATCH_EXPIRED_FOR, catalog_lag, history_lag
+from airflow_snowlineage.history.outcomes import SCRIPT, Outcome, Transaction
+from airflow_snowlineage.settings import Settings
+from airflow_snowlineage.store.records import WAITING, QueryState
+from airflow_snowlineage.store.tracking import Tracked, with_word
+
+_NO_ROW = "it succeeded, but ACCESS_HISTORY had no row for it in time"
+_UNSEEN = "neither ACCESS_HISTORY nor QUERY_HISTORY had it in time; it may still be running"
+_NO_HISTORY = "ACCESS_HISTORY is empty, as it is on Standard Edition"
+_UNCOMMITTED = "its transaction has not been seen to commit"
+
+
+@dataclass(frozen=True)
+class Judge:
+    look: Look
+    settings: Settings
+    served: frozenset[str] = frozenset()
+    """The accounts that must all miss a query of no known account before it expires."""
+
+    def verdict(self, query: Tracked, *, has_task: bool = True) -> Tracked:
+        """The query as it stands after the look."""
+        outcome = self.look.outcomes.get(query.query_id)
+        query = self._observe(query, outcome, has_task)
+        if query.state in {QueryState.FAILED, QueryState.ROLLED_BACK}:
+            return query
+        if query.uncommitted:
+            if not (outcome and outcome.transaction is Transaction.COMMITTED):
+                return query
+            query = _now(query, QueryState.PENDING, uncommitted=False)
+        if outcome and outcome.is_running:
+            return _now(query, QueryState.PENDING, "it is still running", ended_at=self.look.at)
+        if query.may_have_children:
+            return self._parent(query, outcome)
+        return self._statement(query, outcome)
+
+    def _observe(self, query: Tracked, outcome: Outcome | None, has_task: bool) -> Tracked:
+        look, query_id = self.look, query.query_id
+        if query_id in look.asked:
+            query = replace(query, looked_at=look.at)
+        if not look.has_seen(query_id):
+            return query
+        row = look.first_row(query_id)
+        is_parent = query_id in look.parents or bool(outcome and outcome.runs_others)
+        return replace(
+            query,
+            account=look.account or query.account,
+            parent_id=query.parent_id or (row and row.parent_id),
+            root_id=query.root_id or (row and row.root_id),
+            ended_at=max(query.ended_at, (outcome and outcome.ended_at) or query.ended_at),
+            failed=query.failed or bool(outcome and outcome.failed),
+            # The children of a procedure that has no task need no claiming, so nothing waits.
+            may_have_children=query.may_have_children or (is_parent and has_task),
+        )
+
+    def _statement(self, query: Tracked, outcome: Outcome | None) -> Tracked:
+        rows = self.look.rows.get(query.query_id, ())
+        wrote = any(row.statement for row in rows)
+        if query.failed:
+            return _now(query, QueryState.FAILED, _failure(query, outcome))
+        if not wrote and (why := self.look.unreadable.get(query.query_id)):
+            return _now(query, QueryState.EXPIRED, f"its row could not be read: {why}")
+        if not wrote and (rows or (outcome and outcome.writes_nothing)):
+            if query.state in {QueryState.RESOLVED, QueryState.NO_LINEAGE}:
+                return replace(query, watched=False)
+            return _now(query, QueryState.NO_LINEAGE, "it wrote nothing")
+        transaction = outcome and outcome.transaction
+        if transaction is Transaction.ROLLED_BACK:
+            return _now(query, QueryState.ROLLED_BACK, "its transaction was rolled back")
+        if wrote and transaction is Transaction.OPEN:
+            return self._wait(_now(query, QueryState.PENDING, _UNCOMMITTED), _UNCOMMITTED)
+        if wrote:
+            # A view too new for VIEWS gets its hops from a later visit, if there is one.
+            too_new = query.query_id in self.look.undefined and (
+                self.look.at <= query.ended_at + catalog_lag(self.settings)
+            )
+            return _now(query, QueryState.RESOLVED, watched=too_new)
+        return self._wait(query, _NO_ROW if outcome else _UNSEEN)
+
+    def _parent(self, query: Tracked, outcome: Outcome | None) -> Tracked:
+        look, query_id = self.look, query.query_id
+        if query.state not in {*WAITING, QueryState.EXPIRED}:
+            return query
+        is_script = bool(outcome and outcome.type == SCRIPT and look.ran_within.get(query_id))
+        has_rows = query_id in look.rows or query_id in look.parents or is_script
+        if not (has_rows or query.failed):
+            return self._wait(query, _NO_ROW if outcome else _UNSEEN)
+        failure = _failure(query, outcome) if query.failed else ""
+        if not (self._is_overdue(query) or self._is_proven_whole(query, outcome)):
+            return _now(query, QueryState.PARTIAL, failure)
+        return _now(query, QueryState.FAILED if query.failed else QueryState.RESOLVED, failure)
+
+    def _is_proven_whole(self, query: Tracked, outcome: Outcome | None) -> bool:
+        """QUERY_HISTORY has had time to list all that it ran, and nothing listed lacks its row."""
+        look = self.look
+        ran = look.ran_within.get(query.query_id)
+        if not (outcome and ran) or look.at <= query.ended_at + history_lag(self.settings):
+            return False
+        if outcome.type == SCRIPT:
+            return True  # Its statements are stored as queries of their own, and wait as such.
+        children = look.parents.get(query.query_id, set())
+        # That children share their caller's session is checked, not assumed.
+        if not children or not children <= {child.query_id for child in ran}:
+            return False
+        return all(
+            child.failed or child.writes_nothing or child.query_id in look.rows for child in ran
+        )
+
+    def _wait(self, query: Tracked, why_overdue: str) -> Tracked:
+        look = self.look
+        if query.state not in {*WAITING, QueryState.EXPIRED}:
+            return replace(query, watched=False) if query.query_id in look.asked else query
+        if not self._is_overdue(query):
+            if query.state is QueryState.EXPIRED and query.query_id in look.asked:
+                return _now(query, QueryState.PENDING)  # It ended late.
+            return query
+        query = replace(query, missed_in=with_word(query.missed_in, look.account))
+        if not query.account and not self.served <= set(query.missed_in.split()):
+            return query
+        return _now(
+            query,
+            QueryState.EXPIRED,
+            _NO_HISTORY if look.is_standard_edition else why_overdue,
+            watched=look.at <= query.ended_at + WATCH_EXPIRED_FOR,
+        )
+
+    def _is_overdue(self, query: Tracked) -> bool:
+        """Only a look that asked for a query and its children can show that they are missing."""
+        asked = self.look.asked
+        return (query.query_id in asked or query.root_id in asked) and (
+            self.look.at > query.ended_at + self.settings.max_lag
+        )
+
+
+def _now(query: Tracked, state: QueryState, reason: str = "", **more: Any) -> Tracked:
+    usual = {"watched": True, "missed_in": ""} if state in WAITING else {"watched": False}
+    return replace(query, state=state, reason=reason, **usual | more)
+
+
+def _failure(query: Tracked, outcome: Outcome | None) -> str:
+    # The error's message can quote data, so only its number is kept.
+    if outcome and outcome.error_code:
+        return f"it failed with Snowflake error {outcome.error_code}"
+    return query.reason or "it failed"
