@@ -10,34 +10,43 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from airflow_snowlineage.api import open_catalog
     from airflow_snowlineage.attach import attach_lineage
     from airflow_snowlineage.capture.manual import record_query_ids
+    from airflow_snowlineage.catalog.documents import to_document
     from airflow_snowlineage.collector import collector_dag
     from airflow_snowlineage.errors import SnowlineageError
     from airflow_snowlineage.operators.extract import ExtractLineageOperator
     from airflow_snowlineage.operators.sql import SnowflakeLineageOperator
     from airflow_snowlineage.sensors.access_history import AccessHistorySensor
+    from airflow_snowlineage.store.records import Scope
 
 __version__ = "0.1.0"
 
 __all__ = [
     "AccessHistorySensor",
     "ExtractLineageOperator",
+    "Scope",
     "SnowflakeLineageOperator",
     "SnowlineageError",
     "attach_lineage",
     "collector_dag",
+    "open_catalog",
     "record_query_ids",
+    "to_document",
 ]
 
 _HOMES = {
     "AccessHistorySensor": "sensors.access_history",
     "ExtractLineageOperator": "operators.extract",
+    "Scope": "store.records",
     "SnowflakeLineageOperator": "operators.sql",
     "SnowlineageError": "errors",
     "attach_lineage": "attach",
     "collector_dag": "collector",
+    "open_catalog": "api",
     "record_query_ids": "capture.manual",
+    "to_document": "catalog.documents",
 }
 
 

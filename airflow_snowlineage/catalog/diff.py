@@ -1,0 +1,243 @@
+"""What changed between two runs, or between two times."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from datetime import datetime
+from functools import partial
+from typing import NamedTuple
+
+import msgspec
+
+from airflow_snowlineage.catalog.answers import Coverage, Diff, Doubt, Facts, Pair
+from airflow_snowlineage.catalog.coverage import counted, cover, cover_writes, loose_in
+from airflow_snowlineage.catalog.facts import assemble, pair_order, survives
+from airflow_snowlineage.catalog.picture import Picture
+from airflow_snowlineage.catalog.times import spell_time
+from airflow_snowlineage.catalog.viewpoint import Viewpoint
+from airflow_snowlineage.errors import InputError
+from airflow_snowlineage.lineage.model import Sources
+from airflow_snowlineage.store.attempts import list_attempts, list_queries
+from airflow_snowlineage.store.graph import runs, sightings
+from airflow_snowlineage.store.graph.flows import Outline, read_outlines
+from airflow_snowlineage.store.graph.keys import dataset_id
+from airflow_snowlineage.store.graph.runs import Loose
+from airflow_snowlineage.store.graph.sightings import Sighting
+from airflow_snowlineage.store.records import QueryState, Scope
+
+_ABSENT = "sent nothing to Snowflake in this run: it was skipped, has not run yet, or was removed"
+
+
+class _Run(NamedTuple):
+    writes: list[Sighting]
+    loose: list[Loose]
+    doubts: dict[str, str]
+    """For each task in the run, why its lineage may not be all there. Empty when it is."""
+
+    def doubt(self, facts: Facts) -> str:
+        """Why an edge that this run lacks may still belong to it."""
+        for writer in facts.tasks:
+            if reason := self.doubts.get(writer.task_id or "", _ABSENT):
+                return f"{writer.task_id} {reason}"
+        return ""
+
+
+def between_runs(
+    view: Viewpoint,
+    scope: Scope,
+    before: str | None,
+    after: str | None,
+    sources: Sources,
+    limit: int | None,
+) -> Diff:
+    """``after`` defaults to the latest run, and ``before`` to the run before that."""
+    known = runs.run_ids(view.conn, Scope(scope.dag_id)) if view.sees(scope.dag_id) else []
+    if not known:
+        raise InputError(f"no run of DAG {scope.dag_id!r} is on record. Check the DAG's ID.")
+    for run_id in (before, after):
+        if run_id is not None and run_id not in known:
+            raise InputError(
+                f"no run {run_id!r} of DAG {scope.dag_id!r} is on record. The latest is "
+                f"{known[-1]!r}. For a run that has been pruned, compare two times instead."
+            )
+    after = after or known[-1]
+    before = before or _run_before(known, after)
+    if before is None:
+        raise InputError(f"no run before {after!r} is on record, so there is nothing to compare.")
+    return _compare_runs(view, scope, before, after, sources, limit)
+
+
+def since_the_run_before(
+    view: Viewpoint, run: Scope, sources: Sources, limit: int | None
+) -> Diff | None:
+    """For a task, the run before is the last one in which that task did anything."""
+    known = runs.run_ids(view.conn, msgspec.structs.replace(run, run_id=None))
+    if run.run_id is None or (before := _run_before(known, run.run_id)) is None:
+        return None
+    return _compare_runs(view, run, before, run.run_id, sources, limit)
+
+
+def between_times(
+    view: Viewpoint,
+    scope: Scope,
+    before: datetime,
+    after: datetime,
+    sources: Sources,
+    limit: int | None,
+) -> Diff:
+    """The lineage that was current at one time against that at the other."""
+    if before > after:
+        raise InputError("the first time is later than the second. Give the earlier one first.")
+    views = view.at(before), view.at(after)
+    sides = [
+        each.sift(sightings.of_tasks(view.conn, scope.dag_id, scope.task_id, each.as_of))
+        for each in views
+    ]
+    outlines = read_outlines(view.conn, {write.flow_id for write in sides[1]})
+    fed = {
+        id_: {dataset_id(account, dataset) for dataset in outline.fed}
+        for id_, (account, outline) in outlines.items()
+    }
+    # Most datasets are fed by the same flows at both times, and their edges need not be read.
+    old, new = (_feeders(each, writes, fed) for each, writes in zip(views, sides, strict=True))
+    changed = {id_ for id_ in old.keys() | new.keys() if old.get(id_) != new.get(id_)}
+    sides = [[write for write in side if fed[write.flow_id] & changed] for side in sides]
+
+    picture = Picture(view, sides[1], sources)
+    then, now = (
+        {
+            pair: facts
+            for pair, facts in picture.facts(writes, picture.replacements(each)).items()
+            if picture.dataset_ids[pair[1].dataset] in changed
+        }
+        for each, writes in zip(views, sides, strict=True)
+    )
+    was, is_now = ({p for p, facts in side.items() if not facts.retired_at} for side in (then, now))
+    awaited = _loose_doubts(loose_in(views[1], scope))
+    return _diff(
+        (spell_time(before), spell_time(after)),
+        new={pair: now[pair] for pair in is_now - was},
+        missing={pair: now[pair] for pair in was - is_now},
+        doubt=partial(_doubt_at_a_time, awaited),
+        outlines=picture.outlines(sides[1]),
+        sources=sources,
+        limit=limit,
+        covered=partial(cover, views[1], dag_id=scope.dag_id, moments=[before]),
+    )
+
+
+def _run_before(known: Sequence[str], run_id: str) -> str | None:
+    position = known.index(run_id)
+    return known[position - 1] if position else None
+
+
+def _compare_runs(
+    view: Viewpoint, scope: Scope, before: str, after: str, sources: Sources, limit: int | None
+) -> Diff:
+    old, new = (_read_run(view, msgspec.structs.replace(scope, run_id=r)) for r in (before, after))
+    writes = old.writes + new.writes
+    picture = Picture(view, writes, sources)
+    then, now = picture.facts(old.writes, {}), picture.facts(new.writes, {})
+    added = {pair: now[pair] for pair in now.keys() - then.keys()}
+    notices = []
+    if unsure := sum(bool(old.doubt(facts)) for facts in added.values()):
+        notices.append(
+            f"Of the new edges, {unsure:,} came from tasks that the earlier run has no complete "
+            "record of."
+        )
+    return _diff(
+        (before, after),
+        new=added,
+        missing={pair: then[pair] for pair in then.keys() - now.keys()},
+        doubt=new.doubt,
+        outlines=picture.outlines(writes),
+        sources=sources,
+        limit=limit,
+        covered=lambda more: cover_writes(view, writes, old.loose + new.loose, more + notices),
+    )
+
+
+def _read_run(view: Viewpoint, run: Scope) -> _Run:
+    keys = {attempt.id: attempt.key for attempt in list_attempts(view.conn, run) if attempt.key}
+    writes = sightings.each_of_attempts(view.conn, keys)
+    loose = loose_in(view, run)
+    doubts = dict.fromkeys((key.task_id for key in keys.values()), "")
+    # A retry that went well makes up for the tries before it.
+    in_order = sorted(keys, key=lambda id_: keys[id_].try_number)
+    last_tries = {(keys[id_].task_id, keys[id_].map_index): id_ for id_ in in_order}.values()
+    for query in list_queries(view.conn, last_tries):
+        if query.state in (QueryState.FAILED, QueryState.ROLLED_BACK):
+            doubts[keys[query.attempt_id].task_id] = "had a statement that failed or rolled back"
+    for write in writes:
+        if write.incomplete:
+            doubts[write.task_id] = "has a statement whose record Snowflake cut short"
+    telling = [each for each in loose if each.waiting or each.attempt.id in last_tries]
+    doubts.update((task_id, why) for (_, task_id), why in _loose_doubts(telling).items())
+    return _Run(writes, loose, doubts)
+
+
+def _loose_doubts(loose: Iterable[Loose]) -> dict[tuple[str | None, str], str]:
+    return {
+        (key.dag_id, key.task_id): "is still pending"
+        if each.waiting
+        else f"is incomplete: {each.gap}"
+        for each in sorted(loose, key=lambda each: (each.waiting, each.attempt.started_at))
+        if (key := each.attempt.key)
+    }
+
+
+def _doubt_at_a_time(awaited: Mapping[tuple[str | None, str], str], facts: Facts) -> str:
+    """A TRUNCATE may have arrived ahead of the INSERT that brings the edge back."""
+    for writer in facts.tasks:
+        if reason := awaited.get((writer.dag_id, writer.task_id or "")):
+            return f"{writer.task_id} {reason}"
+    return ""
+
+
+def _feeders(
+    view: Viewpoint, writes: Iterable[Sighting], fed: Mapping[int, set[int]]
+) -> dict[int, set[int]]:
+    """For each dataset, the flows whose edges into it are current."""
+    replaced = view.retirements(set().union(*fed.values()))
+    feeders = defaultdict(set)
+    for write in writes:
+        for id_ in fed[write.flow_id]:
+            if survives(write, replaced[id_]):
+                feeders[id_].add(write.flow_id)
+    return feeders
+
+
+def _diff(
+    labels: tuple[str, str],
+    *,
+    new: Mapping[Pair, Facts],
+    missing: Mapping[Pair, Facts],
+    doubt: Callable[[Facts], str],
+    outlines: Sequence[Outline],
+    sources: Sources,
+    limit: int | None,
+    covered: Callable[[list[str]], Coverage],
+) -> Diff:
+    differing = {**new, **missing}
+    kept = sorted(differing, key=pair_order)[:limit]
+    reasons = {pair: doubt(missing[pair]) for pair in kept if pair in missing}
+    unconfirmed = {pair: Doubt(missing[pair], why) for pair, why in reasons.items() if why}
+    notices = []
+    if cut := len(kept) < len(differing):
+        notices.append(f"Cut at {len(kept):,} of {len(differing):,} differences. Ask for one task.")
+    if unconfirmed:
+        notices.append(
+            f"Not confirmed: {counted(len(unconfirmed), 'edge')} that may be gone, "
+            "or whose task may only be pending, incomplete or skipped."
+        )
+    return Diff(
+        before=labels[0],
+        after=labels[1],
+        graph=assemble(sources, {pair: differing[pair].evidence for pair in kept}, outlines),
+        new={pair: new[pair] for pair in kept if pair in new},
+        gone={pair: missing[pair] for pair, why in reasons.items() if not why},
+        unconfirmed=unconfirmed,
+        cut=cut,
+        coverage=covered(notices),
+    )

@@ -1,0 +1,38 @@
+"""Times as people type and read them."""
+
+from __future__ import annotations
+
+import re
+from datetime import UTC, date, datetime, time, timedelta
+
+from airflow_snowlineage.errors import InputError
+
+_AGO = re.compile(r"(\d{1,5}) ?([mhdw])(?: ago)?")
+_UNITS = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
+
+
+def parse_time(text: str, *, end_of_day: bool = False) -> datetime:
+    """An ISO 8601 time, a day, or a span back from now such as ``6h``. No zone means UTC."""
+    text = text.strip()
+    try:
+        if text == "now":
+            return datetime.now(UTC)
+        if ago := _AGO.fullmatch(text):
+            return datetime.now(UTC) - timedelta(**{_UNITS[ago[2]]: int(ago[1])})
+        if len(text) <= len("2000-01-01"):
+            day = date.fromisoformat(text)
+            return datetime.combine(day, time.max if end_of_day else time.min, UTC)
+        return in_utc(datetime.fromisoformat(text.removesuffix(" UTC")))
+    except (ValueError, OverflowError):
+        raise InputError(
+            f"{text[:80]!r} is not a time. Write it like 2026-03-01, 2026-03-01T02:00 (UTC), "
+            "2026-03-01T02:00-08:00, or 6h for six hours ago."
+        ) from None
+
+
+def in_utc(moment: datetime) -> datetime:
+    return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+
+
+def spell_time(moment: datetime) -> str:
+    return f"{in_utc(moment):%Y-%m-%d %H:%M:%S} UTC"

@@ -1,0 +1,121 @@
+"""``snowlineage upstream`` and ``downstream``."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from datetime import datetime
+from pathlib import Path
+
+import click
+
+from airflow_snowlineage.catalog.catalog import EDGE_LIMIT, RERUN_EDGE_LIMIT
+from airflow_snowlineage.cli.answers import (
+    COUNT,
+    FORMATS,
+    Time,
+    as_of_option,
+    opened_catalog,
+    print_answer,
+)
+from airflow_snowlineage.cli.options import level_option, output_option, sources_option, to_option
+from airflow_snowlineage.cli.stores import store_option
+from airflow_snowlineage.errors import InputError
+from airflow_snowlineage.lineage.model import Sources
+
+
+def _trace_options(command: Callable[..., None]) -> Callable[..., None]:
+    options = (
+        click.argument("name"),
+        to_option(*FORMATS),
+        sources_option,
+        level_option,
+        click.option("--depth", type=COUNT, metavar="N", help="Stop after this many hops."),
+        as_of_option,
+        click.option("--account", help="Which account, when several have the name."),
+        click.option(
+            "--limit",
+            type=COUNT,
+            metavar="N",
+            help=f"Cut the answer at this many edges.  [default: {EDGE_LIMIT}]",
+        ),
+        output_option,
+        store_option,
+    )
+    for option in reversed(options):
+        command = option(command)
+    return command
+
+
+@click.command()
+@_trace_options
+def upstream(
+    name: str,
+    to: str,
+    sources: Sources,
+    level: str | None,
+    depth: int | None,
+    as_of: datetime | None,
+    account: str | None,
+    limit: int | None,
+    output: Path | None,
+    location: str | None,
+) -> None:
+    """Show where a table or a column comes from, across all DAGs.
+
+    NAME is DB.SCHEMA.TABLE or DB.SCHEMA.TABLE.COLUMN, or as much of its end as tells it apart.
+
+    \b
+    Example:
+      snowlineage upstream analytics.marts.revenue.total
+    """
+    with opened_catalog(location, output) as catalog:
+        trace = catalog.upstream(
+            name, sources, account=account, depth=depth, as_of=as_of, limit=limit or EDGE_LIMIT
+        )
+    print_answer(trace, to, output, title=f"Upstream of {trace.start.name}", level=level)
+
+
+@click.command()
+@_trace_options
+@click.option(
+    "--since",
+    type=Time(end_of_day=False),
+    help="List the task instances that took in its data from this time on, in rerun order.",
+)
+def downstream(
+    name: str,
+    to: str,
+    sources: Sources,
+    level: str | None,
+    depth: int | None,
+    as_of: datetime | None,
+    account: str | None,
+    limit: int | None,
+    output: Path | None,
+    location: str | None,
+    since: datetime | None,
+) -> None:
+    """Show what depends on a table or a column, across all DAGs.
+
+    NAME is DB.SCHEMA.TABLE or DB.SCHEMA.TABLE.COLUMN, or as much of its end as tells it apart.
+    Tables that only filter or join on it are listed too.
+
+    \b
+    Examples:
+      snowlineage downstream orders.discount
+      snowlineage downstream raw.orders --since 2026-03-01T02:00
+    """
+    if since and (depth or as_of or sources is not Sources.COMBINED):
+        raise InputError(
+            "--since follows all that ran since then. Leave out --depth, --as-of and --sources."
+        )
+    with opened_catalog(location, output) as catalog:
+        answer = (
+            catalog.reruns(name, since, account=account, limit=limit or RERUN_EDGE_LIMIT)
+            if since
+            else catalog.downstream(
+                name, sources, account=account, depth=depth, as_of=as_of, limit=limit or EDGE_LIMIT
+            )
+        )
+    title = f"Downstream of {answer.start.name}"
+    print_answer(answer, to, output, title=title, level=level, show_indirect=True)

@@ -1,0 +1,81 @@
+from airflow_snowlineage.store.records import QueryState
+from tests.catalog.warehouse import hour, replace, through_view, write
+
+
+def listed(catalog, name, since):
+    return [
+        f"{rerun.task.task_id} {rerun.task.run_id}{'?' * rerun.presumed}"
+        for rerun in catalog.reruns(name, hour(since)).tasks
+    ]
+
+
+def test_a_task_took_bad_data_in_only_after_its_source_went_bad(warehouse, catalog):
+    for at in (1, 4, 7):
+        warehouse.ran("one/stage", replace("RAW.X>STG.X", at=at))
+    for at in (3, 5):
+        warehouse.ran("two/mart", replace("STG.X>MART.X", at=at))
+    assert listed(catalog, "raw.x", since=2) == ["stage 01-04", "mart 01-05", "stage 01-07"]
+    assert listed(catalog, "raw.x", since=6) == ["stage 01-07"]
+    assert listed(catalog, "raw.x", since=8) == []
+
+
+def test_a_longer_path_that_was_quicker_counts(warehouse, catalog):
+    warehouse.ran("d/a", write("RAW.X>A.X", at=1))
+    warehouse.ran("d/b", write("A.X>B.X", at=2))
+    warehouse.ran("d/c", write("B.X>C.X", at=3))
+    warehouse.ran("d/direct", write("RAW.X>B.X", at=9))
+    assert listed(catalog, "raw.x", since=0) == ["a 01-01", "b 01-02", "c 01-03", "direct 01-09"]
+
+
+def test_a_column_spoils_only_what_it_fed_but_a_filter_spoils_the_table(warehouse, catalog):
+    warehouse.ran("d/copy", write("RAW.X>A.X", "RAW.Y>A.Y", filters=["RAW.KEY"], at=1))
+    warehouse.ran("d/uses_y", write("A.Y>B.Y", at=2))
+    assert listed(catalog, "raw.x", since=0) == ["copy 01-01"]
+    assert listed(catalog, "raw.key", since=0) == ["copy 01-01", "uses_y 01-02"]
+
+
+def test_a_statement_does_not_read_what_it_writes(warehouse, catalog):
+    warehouse.ran("d/shift", write("A.X>A.Y", "A.Y>A.Z", at=1))
+    warehouse.ran("d/uses_z", write("A.Z>B.Z", at=2))
+    assert listed(catalog, "a.x", since=0) == ["shift 01-01"]
+
+
+def test_data_passes_views_stages_retired_edges_and_outside_work(warehouse, catalog):
+    warehouse.ran("d/view", through_view("RAW.X", "V.X", "A.X", at=1))
+    warehouse.ran(None, write("A>@OUT", at=2))
+    warehouse.ran("d/load", write("@OUT>B", at=3))
+    warehouse.ran("d/clean", replace(into="A", at=4))
+    expected = ["view 01-01", "None None", "load 01-03"]
+    assert listed(catalog, "raw.x", since=0) == listed(catalog, "v.x", since=0) == expected
+
+
+def test_a_pending_task_is_judged_by_its_last_known_edges(warehouse, catalog):
+    warehouse.ran("d/stage", replace("GONE.X>STG.X", at=-1))
+    warehouse.ran("d/stage", replace("RAW.X>STG.X", at=0))
+    warehouse.ran("d/mart", write("STG.X>MART.X", at=1))
+    warehouse.ran("d/mart", at=2.5, state=QueryState.PENDING)
+    # Its TRUNCATE has arrived, and its INSERT has not.
+    warehouse.ran("d/stage", replace(into="STG", at=3), state=QueryState.PENDING)
+    warehouse.ran("d/mart", at=4, state=QueryState.PENDING)
+    warehouse.ran("d/mart", at=5, gap="it was killed")
+    warehouse.ran("d/stranger", at=5, state=QueryState.PENDING)
+    assert listed(catalog, "raw.x", since=2) == ["stage 01-03?", "mart 01-04?", "mart 01-05?"]
+    assert listed(catalog, "gone.x", since=2) == []
+    said = " ".join(catalog.reruns("raw.x", hour(2)).coverage.notices)
+    assert "Presumed: 3 task instances" in said
+    assert "cannot be judged" in said
+
+
+def test_retries_are_one_instance_and_mapped_tasks_are_several(warehouse, catalog):
+    warehouse.ran("d/t", write("RAW.X>A.X", at=1), run="r", map_index=0)
+    warehouse.ran("d/t", write("RAW.X>A.X", at=2), run="r", map_index=1)
+    warehouse.ran("d/t", write("RAW.X>A.X", at=3), run="r", map_index=0, try_number=2)
+    tasks = catalog.reruns("raw", hour(0)).tasks
+    assert [(rerun.task.map_index, rerun.at) for rerun in tasks] == [(0, hour(1)), (1, hour(2))]
+
+
+def test_a_cut_list_says_so(warehouse, catalog):
+    warehouse.ran("d/t", write("RAW.X>A.X", at=1), write("A.X>B.X", at=2))
+    reruns = catalog.reruns("raw.x", hour(0), limit=1)
+    assert reruns.cut
+    assert "more tasks may have taken it in" in reruns.coverage.notices[0]
