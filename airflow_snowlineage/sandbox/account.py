@@ -56,7 +56,7 @@ class Account:
     def open_session(
         self, account: str, user: str, context: Mapping[str, Any], parameters: Mapping[str, Any]
     ) -> Session:
-        """Log in. ``context`` may name a role, a warehouse, and a database and schema to use or create."""
+        """Log in. ``context`` may name a role, warehouse, database and schema."""
         names = {key: text.name_parts(value)[0] for key, value in context.items() if value}
         parameters = {
             **DEFAULT_PARAMETERS,
@@ -94,7 +94,7 @@ class Account:
         *,
         describe: bool = False,
     ) -> Query:
-        """Start a request, once for each set of binds. It runs on whatever becomes of the client."""
+        """Start a request, once for each set of binds. It runs on even if the client goes."""
         parameters = {key.upper(): value for key, value in parameters.items()}
         query = self._register(Query(session, sql, parameters.get("QUERY_TAG")))
         expected = int({**session.parameters, **parameters}["MULTI_STATEMENT_COUNT"])
@@ -102,11 +102,6 @@ class Account:
             target=self._run_request, args=(query, expected, batch, describe), daemon=True
         ).start()
         return query
-
-    def check(self, query: Query, sql: str) -> None:
-        """Raise :class:`SqlError` to fail a statement before it runs."""
-        if query.cancelled.is_set():
-            raise SqlError(604, "57014", "SQL execution canceled")
 
     def _register(self, query: Query) -> Query:
         with self.lock:
@@ -146,7 +141,7 @@ class Account:
             if describe:
                 query.result = self._describe(query, statements[0], batch[0])
             elif len(statements) > 1:
-                query.result = self._run_several(query, statements, batch[0])
+                query.result = self._run_several(query, batch[0])
             elif len(batch) > 1:
                 query.result = _total([self._run(query, statements[0], binds) for binds in batch])
                 del query.access[1:]
@@ -161,13 +156,15 @@ class Account:
         query.access.clear()
         return replace(result, table=result.table.slice(0, 0))
 
-    def _run_several(self, query: Query, statements: list[str], binds: Binds) -> Result:
+    def _run_several(self, query: Query, binds: Binds) -> Result:
         query.type = "MULTI_STATEMENT"
-        for sql in statements:
+        # Binds are numbered across the whole request.
+        for sql in text.split(text.bind(query.text, binds) if binds else query.text):
             try:
-                query.statements.append(self._run_child(query, sql, binds, parent=None))
+                query.statements.append(self._run_child(query, sql, {}, parent=None))
             except SqlError as error:
-                message = f'Uncaught Execution of multiple statements failed on statement "{sql[:30]}".\n{error}'
+                failed = f'Execution of multiple statements failed on statement "{sql[:30]}"'
+                message = f"Uncaught {failed}.\n{error}"
                 raise SqlError(100132, "P0000", f"JavaScript execution error: {message}") from None
         result = listing(
             ["multiple statement execution"], [["Multiple statements executed successfully."]]
@@ -208,7 +205,7 @@ class Account:
     def _run_statement(self, query: Query, sql: str) -> Result:
         statement = recognise(sql)
         query.type = statement.type
-        self.check(query, sql)
+        query.raise_if_cancelled()
         if isinstance(statement.form, exp.Expr):
             self._call_system_functions(query, statement.form)
         with self.lock:
@@ -219,7 +216,6 @@ class Account:
 
     def _call(self, query: Query, call: re.Match[str]) -> Result:
         query.type = "CALL"
-        self.check(query, call.string)
         with self.lock:
             run = Execution(self.storage, query)
             procedure = run.catalog.get(text.name_parts(call["name"]), run.place, "Procedure")
@@ -252,7 +248,7 @@ class Account:
             if name == "SYSTEM$WAIT":
                 amount, unit = (*arguments, "SECONDS")[:2]
                 query.cancelled.wait(float(amount) * _SECONDS[unit.upper()])
-                self.check(query, "")
+                query.raise_if_cancelled()
                 replace_value(call, f"waited {amount} {unit.lower()}")
             elif name in {"SYSTEM$CANCEL_QUERY", "SYSTEM$CANCEL_ALL_QUERIES"}:
                 for other in list(self.queries.values()):

@@ -17,19 +17,13 @@ from airflow_snowlineage.sandbox.text import display
 Name = tuple[str, ...]
 Tree = TypeVar("Tree", bound=exp.Expr)
 
-# Objects of one family share a namespace. Any domain not listed is a family of its own.
+# Objects of one family share a namespace: tables and views do, and other domains have their own.
 RELATION = "Object"
-_FAMILIES = {
-    "Table": RELATION,
-    "View": RELATION,
-    "Materialized view": RELATION,
-    "Dynamic table": RELATION,
-}
 _NAME_LENGTHS = {"Database": 1, "Schema": 2}
 
 
 class Place(NamedTuple):
-    """Where a name is resolved: the current database and schema, and whose temporary objects show."""
+    """The current database and schema, and the session whose temporary objects show."""
 
     database: str | None
     schema: str | None
@@ -85,7 +79,7 @@ class Entity:
 
 
 def family_of(domain: str) -> str:
-    return _FAMILIES.get(domain, domain)
+    return RELATION if domain in {"Table", "View"} else domain
 
 
 def parts_of(table: exp.Expr) -> Name:
@@ -157,6 +151,10 @@ class Catalog:
         for column in tree.find_all(exp.Column):
             column.set("catalog", None)
             column.set("db", None)
+        for values in tree.find_all(exp.Values):
+            if isinstance(values.parent, exp.From | exp.Join) and not values.alias_column_names:
+                names = [f"COLUMN{n + 1}" for n in range(len(values.expressions[0].expressions))]
+                exp.alias_(values, values.alias or "_VALUES", table=names, copy=False)
         return tree
 
     def view_query(self, view: Entity) -> exp.Expr | None:

@@ -28,14 +28,14 @@ def main(service: str = "airflow_snowlineage.sandbox.service:Service") -> None:
         server = Server(directory, options.port)
     except (OSError, OverflowError) as error:
         parser.error(f"cannot serve from {directory} on port {options.port}: {error}")
-    if options.exit_with_stdin:
-        threading.Thread(target=_exit_with_stdin, daemon=True).start()
     print(
         f"Simulated Snowflake account (not Snowflake) at https://127.0.0.1:{server.port}",
         flush=True,
     )
+    if options.exit_with_stdin:
+        threading.Thread(target=_exit_with_stdin, daemon=True).start()
 
-    # The engine takes seconds to import. The port is already open, so early clients simply queue.
+    # The engine takes seconds to import. The port is open already, so early clients queue.
     logging.getLogger("sqlglot").setLevel(logging.ERROR)
     warnings.filterwarnings("ignore", "Arrow output on a DB-API result")
     with contextlib.suppress(KeyboardInterrupt):
@@ -47,7 +47,7 @@ def main(service: str = "airflow_snowlineage.sandbox.service:Service") -> None:
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="python -m airflow_snowlineage.sandbox",
-        description="Serve a simulated Snowflake account on 127.0.0.1. All data is lost when it stops.",
+        description="Serve a simulated Snowflake account on 127.0.0.1. Its data is in memory.",
     )
     add = parser.add_argument
     add("--dir", type=Path, required=True, help="where to write the certificate and staged files")

@@ -177,13 +177,14 @@ def _alter_columns(run: Execution, table: Entity, action: exp.Expr) -> Row:
         column.name = action.args["to"].name
         return changes
     if isinstance(action, exp.Drop) and action.args.get("kind") == "COLUMN":
-        column = table.column(action.args["tables"][0].name)
-        run.warehouse.run(f"{prefix} DROP COLUMN {_quoted(column.name)}")
-        column.deleted = now()
-        table.columns.remove(column)
-        table.dropped_columns.append(column)
-        return _column_changes([column], "DROP")
-    if isinstance(action, exp.AlterSet | exp.AddConstraint | exp.Cluster | exp.Set):
+        dropped = [table.column(each.name) for each in action.args["tables"]]
+        for column in dropped:
+            run.warehouse.run(f"{prefix} DROP COLUMN {_quoted(column.name)}")
+            column.deleted = now()
+            table.columns.remove(column)
+            table.dropped_columns.append(column)
+        return _column_changes(dropped, "DROP")
+    if isinstance(action, exp.AlterSet | exp.AddConstraint | exp.ClusterProperty | exp.Set):
         return {}
     raise unsupported(f"ALTER ... {action.sql('snowflake')}")
 

@@ -57,7 +57,7 @@ class Execution:
     def scratch(
         self, name: str, types: Mapping[str, str] | None = None, rows: Sequence[Row] = ()
     ) -> Entity:
-        """Make a table for this statement alone. Without ``types``, the caller creates its storage."""
+        """Make a table for this statement alone. Without ``types``, the caller creates it."""
         entity = self.catalog.new("Table", (name,))
         self.storage.garbage.append(entity)
         if types:
@@ -71,7 +71,7 @@ class Execution:
             return self.warehouse.run(sql)
 
     def write(self, *statements: str) -> list[Result]:
-        """Run DuckDB statements, all or none, in the session's transaction or in one of their own."""
+        """Run DuckDB statements, all or none, in the session's transaction if it has one."""
         if not self.session.parameters["AUTOCOMMIT"]:
             self.begin()
         transaction = self.session.transaction

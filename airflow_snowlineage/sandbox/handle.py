@@ -118,7 +118,7 @@ class Sandbox:
         )
 
     def connect(self, **options: Any) -> SnowflakeConnection:
-        """Log in with the real connector. A database or schema that is named is created if missing."""
+        """Log in with the real connector. A missing database or schema is created."""
         import snowflake.connector
 
         os.environ["SNOWFLAKE_DISABLE_PLATFORM_DETECTION"] = (
@@ -130,7 +130,7 @@ class Sandbox:
             "password": "unchecked",
             "warehouse": "SANDBOX_WH",
         }
-        # Plain HTTP, because the connector takes its CA bundle only from the whole process's environment.
+        # Plain HTTP, so that the CA bundle of the caller's whole process need not change.
         return snowflake.connector.connect(
             **{**defaults, **options},
             host=HOST,
@@ -162,7 +162,7 @@ class Sandbox:
         history_lag: float | None = None,
         catalog_lag: float | None = None,
     ) -> None:
-        """Change lags, for rows still on their way too. ``catalog_lag`` sets VIEWS and COLUMNS apart."""
+        """Change lags, for waiting rows too. ``catalog_lag`` sets VIEWS and COLUMNS apart."""
         catalog_lag = history_lag if catalog_lag is None else catalog_lag
         lags = {
             "ACCESS_HISTORY": lag,

@@ -1,4 +1,4 @@
-"""What a session can ask about itself and the account: context functions, SHOW, INFORMATION_SCHEMA."""
+"""What a session can ask about the account: context functions, SHOW, INFORMATION_SCHEMA."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ _SHOWN = {
 
 
 def fill_in(run: Execution, tree: exp.Expr) -> exp.Expr:
-    """Replace context functions by their values, and ready the system views that a statement reads."""
+    """Replace context functions by their values, and ready the system views that are read."""
     context = _context(run)
     for call in list(tree.find_all(exp.Func)):
         name = call.name.upper() if isinstance(call, exp.Anonymous) else call.sql_name()

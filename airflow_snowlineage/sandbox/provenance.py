@@ -40,6 +40,8 @@ class Provenance:
         self._scopes: dict[int, Scope] = {}
 
     def read(self, query: exp.Expr) -> Reading:
+        if any(node.args.get("pivots") or node.args.get("by_name") for node in query.walk()):
+            raise unsupported("lineage through PIVOT, UNPIVOT or UNION BY NAME")
         entities = [
             entity for table in query.find_all(exp.Table) if (entity := self._catalog.stored(table))
         ]
@@ -110,7 +112,7 @@ class Provenance:
             if len(reading.outputs) != len(view.columns):
                 raise compilation_error(
                     2057,
-                    f"View definition for '{view.reference()['objectName']}' declared {len(view.columns)} "
+                    f"View definition for '{view.name[-1]}' declared {len(view.columns)} "
                     f"column(s), but view query produces {len(reading.outputs)} column(s).",
                 )
         return self._views[view]
@@ -139,7 +141,9 @@ class Provenance:
     def _column(self, column: exp.Column, scope: Scope) -> set[Source]:
         owner = next((outer for outer in _outward(scope) if column.table in outer.sources), None)
         if owner is None:
-            return set()
+            if column.table:  # Better no row than one that leaves a source out.
+                raise unsupported(f"lineage for {column.sql('snowflake')}")
+            return set()  # An alias of the select list.
         source = owner.sources[column.table]
         if isinstance(source, exp.Table):
             entity = self._catalog.stored(source)
@@ -157,7 +161,7 @@ class Provenance:
 
 
 def _is_value(query: exp.Expr) -> bool:
-    """Tell a subquery that stands for values from a derived table, or one that only has to exist."""
+    """Tell a subquery that gives values from a derived table, or one under EXISTS."""
     return not isinstance(query.parent, exp.Exists) and not isinstance(
         query.parent and query.parent.parent, exp.From | exp.Join | exp.Lateral
     )

@@ -75,6 +75,10 @@ class Query:
     def __post_init__(self) -> None:
         self.tag: str = self.request_tag or self.session.parameters["QUERY_TAG"] or ""
 
+    def raise_if_cancelled(self) -> None:
+        if self.cancelled.is_set():
+            raise SqlError(604, "57014", "SQL execution canceled")
+
     @property
     def root(self) -> Query | None:
         return self.parent and (self.parent.root or self.parent)

@@ -15,6 +15,7 @@ from airflow_snowlineage.sandbox.execution import Execution
 from airflow_snowlineage.sandbox.results import Result, listing, status
 from airflow_snowlineage.sandbox.session import Row
 from airflow_snowlineage.sandbox.text import NAME, name_parts, unquote
+from airflow_snowlineage.sandbox.warehouse import duckdb_string
 
 _LOAD_REPORT = (
     "file",
@@ -116,14 +117,15 @@ def copy(run: Execution, tree: exp.Expr) -> Result:
 
 def stage_table(run: Execution, files: list[Path], options: dict[str, str]) -> Entity:
     """Read files into a scratch table."""
-    paths = f"[{', '.join(_literal(str(path)) for path in files)}]"
+    paths = f"[{', '.join(duckdb_string(str(path)) for path in files)}]"
     kind = options.get("TYPE", "CSV").upper()
     if kind == "CSV":
         skipped, delimiter = (
             int(options.get("SKIP_HEADER", 0)),
-            _literal(options.get("FIELD_DELIMITER", ",")),
+            duckdb_string(options.get("FIELD_DELIMITER", ",")),
         )
-        source = f"read_csv({paths}, header = false, all_varchar = true, skip = {skipped}, delim = {delimiter})"
+        layout = f"header = false, all_varchar = true, skip = {skipped}, delim = {delimiter}"
+        source = f"read_csv({paths}, {layout})"
     elif kind in {"PARQUET", "JSON"}:
         source = f"read_{kind.lower()}({paths})"
     else:
@@ -205,7 +207,7 @@ def _unload(run: Execution, tree: exp.Expr, location: Location) -> Result:
     path.parent.mkdir(parents=True, exist_ok=True)
     header = f" (HEADER {options.get('HEADER', '').upper() == 'TRUE'})" if kind == "csv" else ""
     ((rows,),) = run.read(
-        f"COPY ({run.warehouse.translate(query)}) TO {_literal(str(path))}{header}"
+        f"COPY ({run.warehouse.translate(query)}) TO {duckdb_string(str(path))}{header}"
     ).rows()
     return listing(
         ["rows_unloaded", "input_bytes", "output_bytes"], [[rows, *[path.stat().st_size] * 2]]
@@ -247,7 +249,3 @@ def _record(run: Execution, source: Row, target: Row) -> None:
 
 def _shown(location: Location, path: Path) -> str:
     return f"{location.label.rstrip('/')}/{location.relative(path)}"
-
-
-def _literal(text: str) -> str:
-    return exp.Literal.string(text).sql("duckdb")

@@ -67,9 +67,9 @@ def recognise(sql: str) -> Statement:
     tree = parse(
         re.sub(r"(?i)^(create\s+(?:or\s+replace\s+)?)(?:scoped|local|global)\s", r"\1", sql)
     )
-    for kind, (query_type, tree_handler) in _BY_TREE.items():
+    for kind, (fixed_type, tree_handler) in _BY_TREE.items():
         if isinstance(tree, kind):
-            return Statement(query_type or _ddl_type(tree), tree_handler, tree)
+            return Statement(fixed_type or _ddl_type(tree), tree_handler, tree)
     if isinstance(tree, exp.Command | exp.Show | exp.Get):
         raise unsupported(f"this statement: {sql[:60]}")
     raise compilation_error(
@@ -137,6 +137,8 @@ def _alter_session(run: Execution, match: re.Match[str]) -> Result:
         if key == "AUTOCOMMIT":
             run.commit()
             value = str(value).upper() == "TRUE"
+        elif key == "TIMEZONE":
+            run.warehouse.set_time_zone(str(value))  # An unknown zone fails here, and is not kept.
         run.session.parameters[key] = value
     return status()
 

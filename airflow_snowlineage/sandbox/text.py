@@ -47,7 +47,7 @@ def split(script: str) -> list[str]:
 
 
 def bind(sql: str, values: Mapping[str, str]) -> str:
-    """Put literals in place of ``?``, ``:1``, ``:name`` and ``$name``, then unwrap ``IDENTIFIER('x')``."""
+    """Put literals for ``?``, ``:1``, ``:name`` and ``$name``; then unwrap ``IDENTIFIER('x')``."""
     positions = count(1)
 
     def literal(match: re.Match[str]) -> str:

@@ -35,14 +35,16 @@ class Warehouse:
         connection = FakeSnow().connect("SANDBOX", "STORAGE")
         self._translator = connection.cursor()
         self._duckdb = connection._duck_conn
-        self.run("SET autoinstall_known_extensions = false; SET threads = 1")
+        # No statement may reach the network, or any file outside the sandbox's own folder.
+        self.run(f"SET allowed_directories = [{duckdb_string(str(directory))}]")
+        self.run("SET enable_external_access = false; SET threads = 1")
 
     def translate(self, tree: exp.Expr) -> str:
         tree = self._inline_views(tree.copy()).transform(_fill_gaps, copy=False)
         return self._translator._transform(tree, None).sql("duckdb", identify=True, copy=False)
 
     def set_time_zone(self, name: str) -> None:
-        self.run(f"SET TimeZone = {exp.Literal.string(name).sql('duckdb')}")
+        self.run(f"SET TimeZone = {duckdb_string(name)}")
 
     def run(self, sql: str) -> Result:
         try:
@@ -58,8 +60,8 @@ class Warehouse:
     def transaction(self, earlier: Sequence[str] = (), *, keep: bool) -> Iterator[None]:
         """Run a block on top of a session's uncommitted writes.
 
-        An open transaction is only a list of writes, replayed for each statement and at COMMIT. So
-        sessions never conflict, reads see what others have committed, and a failure undoes one statement.
+        An open transaction is only a list of writes, replayed for each statement and at COMMIT.
+        So sessions never conflict, reads see others' commits, and a failure undoes one statement.
         """
         self._duckdb.begin()
         try:
@@ -91,7 +93,7 @@ class Warehouse:
         with tempfile.NamedTemporaryFile(dir=self._directory, suffix=".jsonl") as file:
             file.write(msgspec.json.Encoder().encode_lines(rows))
             file.flush()
-            path = exp.Literal.string(file.name).sql("duckdb")
+            path = duckdb_string(file.name)
             source = f"read_json({path}, columns = {types}, format = 'newline_delimited')"
             self.run(f"INSERT INTO {entity.storage} FROM {source}")
 
@@ -106,6 +108,10 @@ class Warehouse:
         return tree
 
 
+def duckdb_string(text: str) -> str:
+    return exp.Literal.string(text).sql("duckdb")
+
+
 def _fill_gaps(node: exp.Expr) -> exp.Expr:
     """Rewrite what fakesnow would get wrong."""
     if isinstance(node, exp.Placeholder):
@@ -117,16 +123,16 @@ def _fill_gaps(node: exp.Expr) -> exp.Expr:
         if not (select and select.find(exp.Values)):
             raise unsupported("$1 for a column of anything but VALUES or a staged file")
         return exp.PositionalColumn(this=node.this)
+    if isinstance(node, exp.Sum):  # Under its own class, fakesnow would make every sum a float.
+        return exp.Anonymous(this="SUM", expressions=[node.this.transform(_fill_gaps)])
     if isinstance(node, exp.Anonymous) and node.name.upper() in {
         "TO_TIMESTAMP_LTZ",
         "TO_TIMESTAMP_TZ",
     }:
         return exp.cast(node.expressions[0].transform(_fill_gaps), "TIMESTAMPTZ")
-    if isinstance(node, exp.UnixToTime) and (target := node.args.get("target_type")):
-        if target.is_type(exp.DType.TIMESTAMPLTZ, exp.DType.TIMESTAMPTZ):
-            ticks = exp.cast(node.this.transform(_fill_gaps), "DOUBLE")
-            scale = int(node.text("scale") or 0)
-            return exp.Anonymous(
-                this="MAKE_TIMESTAMPTZ", expressions=[exp.cast(ticks * 10 ** (6 - scale), "BIGINT")]
-            )
+    target = node.args.get("target_type") if isinstance(node, exp.UnixToTime) else None
+    if target and target.is_type(exp.DType.TIMESTAMPLTZ, exp.DType.TIMESTAMPTZ):
+        ticks = exp.cast(node.this.transform(_fill_gaps), "DOUBLE")
+        microseconds = exp.cast(ticks * 10 ** (6 - int(node.text("scale") or 0)), "BIGINT")
+        return exp.Anonymous(this="MAKE_TIMESTAMPTZ", expressions=[microseconds])
     return node

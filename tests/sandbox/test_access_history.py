@@ -11,6 +11,7 @@ WRITES = {
     "insert into t select a + b, 1 from s where c = 'x'": {"T.X": "S.A S.B", "T.Y": ""},
     "insert into t (y) select count(*) from s": {"T.Y": ""},
     "insert into t values (1, 2)": {"T.X": "", "T.Y": ""},
+    "insert into t select column1, column2 from values (1, 2)": {"T.X": "", "T.Y": ""},
     "insert into t select a, a from s": {"T.X": "S.A", "T.Y": "S.A"},
     "insert overwrite into t select * from u": {"T.X": "U.A", "T.Y": "U.D"},
     "insert into t select a + b as a, a as y from s": {"T.X": "S.A S.B", "T.Y": "S.A"},
@@ -125,7 +126,9 @@ def test_an_object_keeps_its_id_until_it_is_replaced(client):
 
 def test_views_and_columns_keep_what_was_dropped(client):
     old, new = "create view v as select A  from s", "create or replace view v as select c from s"
-    client.run(old, new, "create table n (k number(12, 2), j timestamp_ntz, p variant, q float)")
+    client.run(
+        old, new, "create table n (k number(12, 2), j timestamp_ntz, p variant, q float, r date)"
+    )
     views = client.usage("views", table_catalog=client.database)
     assert [(v["VIEW_DEFINITION"], v["DELETED"] is None) for v in views] == [
         (old, False),
@@ -133,7 +136,7 @@ def test_views_and_columns_keep_what_was_dropped(client):
     ]
     (column,) = client.usage("columns", table_id=views[1]["TABLE_ID"])
     assert (column["COLUMN_NAME"], column["DATA_TYPE"]) == ("C", "TEXT")
-    client.run("alter table n rename column j to i", "alter table n drop column q")
+    client.run("alter table n rename column j to i", "alter table n drop column q, r")
     assert client.rows(
         "select column_name, data_type, numeric_scale, deleted is null "
         "from snowflake.account_usage.columns where table_catalog = %s and table_name = 'N' "
@@ -144,6 +147,7 @@ def test_views_and_columns_keep_what_was_dropped(client):
         ("I", "TIMESTAMP_NTZ", None, True),
         ("P", "VARIANT", None, True),
         ("Q", "FLOAT", None, False),
+        ("R", "DATE", None, False),
     ]
 
 

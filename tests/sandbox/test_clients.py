@@ -20,7 +20,8 @@ def airflow_environment(sandbox, client, monkeypatch):
 def test_put_load_and_unload(client, tmp_path):
     (tmp_path / "in.csv").write_text("x|y\n1|2\n3|4\n")
     put = client.run("create stage files", f"put file://{tmp_path}/in.csv @files/day1")
-    load = "copy into t from @files/day1 file_format = (type = csv skip_header = 1 field_delimiter = '|')"
+    layout = "type = csv skip_header = 1 field_delimiter = '|'"
+    load = f"copy into t from @files/day1 file_format = ({layout})"
     loaded = client.run(load)
     assert client.rows(load) == [("Copy executed with 0 files processed.",)]
     unloaded = client.run("copy into @files/out/ from (select y, x from t)")

@@ -53,6 +53,8 @@ def test_statement_type_ids(client, sql, type_id):
         ("select (", 1003),
         ("select 1; select 2", 8),
         ("create stream changes on table s", 2),
+        ("insert into u select a, b from s union by name select b, a from s", 2),
+        ("insert into t select a, v from u unpivot (v for n in (d))", 2),
     ],
 )
 def test_error_numbers(client, sql, errno):
@@ -96,6 +98,22 @@ def test_row_counts(client):
     assert client.rows("select * from u order by a") == [(1, 11), (2, 21)]
     client.run("insert first when a = 1 then into t when a > 0 then into u select a, b from s")
     assert client.rows(f"select ({COUNT}), count(*) from u") == [(1, 3)]
+
+
+def test_a_sum_of_whole_numbers_is_whole(client):
+    assert repr(client.rows("select sum(b), sum(distinct a) from s")) == "[(30, 3)]"
+
+
+def test_a_refused_setting_is_not_kept(client):
+    with pytest.raises(ProgrammingError, match="Nowhere"):
+        client.run("alter session set timezone = 'Nowhere'")
+    assert client.rows("show parameters like 'timezone'")[0][1] == "America/Los_Angeles"
+
+
+def test_a_statement_cannot_read_files_outside_the_sandbox(client, tmp_path):
+    (tmp_path / "private.csv").write_text("a\n1\n")
+    with pytest.raises(ProgrammingError, match="Permission"):
+        client.run(f"select * from read_csv('{tmp_path}/private.csv')")
 
 
 def test_a_temporary_table_belongs_to_its_session(client, log_in):
@@ -195,6 +213,8 @@ def test_binds(log_in):
     assert client.rows("select 0-?, ?, ?, ?, ?, ?, ?", *values) == [(1, *values[1:])]
     moment = datetime(2026, 1, 2, 3, 4, 5, 6, UTC)
     assert client.rows("select ?", ("TIMESTAMP_TZ", moment)) == [(moment,)]
+    both = client.connection.cursor().execute("select ?; select ?", (1, 2), num_statements=2)
+    assert both.nextset().fetchall() == [(2,)]
     client.run("set name = 'n'", "create table identifier($name) (k int)")
     cursor = client.connection.cursor().executemany("insert into n values (?)", [[1], [2], [3]])
     assert (cursor.rowcount, len(client.access(cursor.sfqid))) == (3, 1)

@@ -46,7 +46,7 @@ class FaultySandbox(Sandbox):
         self._control("hold", {"view": view, "matching": matching})
 
     def release(self, *query_ids, view="ACCESS_HISTORY", rows=None):
-        """Let these queries' rows through (only the first `rows` of them); with no IDs, end the hold."""
+        """Let these queries' rows through (or the first `rows`); with no IDs, end the hold."""
         self._control("release", {"view": view, "ids": query_ids, "rows": rows})
 
     def usage_queries(self, view=""):

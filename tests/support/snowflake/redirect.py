@@ -4,7 +4,7 @@ from importlib.machinery import SourceFileLoader
 
 
 def redirect(hook_class, assign=setattr):
-    """Point the hook at its connection's port on loopback. In a test, pass `monkeypatch.setattr`."""
+    """Point the hook at its connection's loopback port. In a test, pass `monkeypatch.setattr`."""
 
     def account_identifier(hook):
         return f"http://127.0.0.1:{hook._get_conn_params()['port']}/sql-api"
@@ -23,8 +23,8 @@ def redirect_on_import():
 
     def exec_module(loader, module):
         load(loader, module)
-        if module.__name__.startswith("airflow.providers.snowflake.hooks."):
-            if hook_class := vars(module).get("SnowflakeSqlApiHook"):
-                redirect(hook_class)
+        is_hook = module.__name__.startswith("airflow.providers.snowflake.hooks.")
+        if is_hook and (hook_class := vars(module).get("SnowflakeSqlApiHook")):
+            redirect(hook_class)
 
     SourceFileLoader.exec_module = exec_module
