@@ -32,7 +32,7 @@ def opened_store(location: str | None, *, create: bool = False) -> Iterator[tupl
     """The store at ``location``, or else Airflow's.
 
     With a location Airflow is not imported, and settings come from ``AIRFLOW__SNOWLINEAGE__*``
-    variables alone. A file named there must exist, unless ``create`` is set.
+    variables alone. A SQLite file must exist, unless ``create`` is set.
     """
     from airflow_snowlineage.store.store import Store
 
@@ -43,6 +43,11 @@ def opened_store(location: str | None, *, create: bool = False) -> Iterator[tupl
 
             settings = deployment.read_settings()
             url = deployment.store_url(settings)
+        if not (create or settings.store_conn_id or Path(str(url.database)).exists()):
+            raise InputError(
+                f"There is no store yet at {url.database}. The first task to use Snowflake makes "
+                "it, and so does `snowlineage load`. To use another, give --store."
+            )
     else:
         settings = Settings.read(lambda name: os.getenv(f"AIRFLOW__{SECTION}__{name}".upper()))
         url = location if "://" in location else _file_url(Path(location).expanduser(), create)

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 
 from msgspec import Struct
 
 from airflow_snowlineage.history.outcomes import Outcome
-from airflow_snowlineage.lineage.model import Dataset, Field
+from airflow_snowlineage.lineage.model import Dataset, Field, Space
 from airflow_snowlineage.lineage.statements import Statement
+from airflow_snowlineage.lineage.timeline import UNKNOWN_TIME
+from airflow_snowlineage.lineage.views import Views
 
 
 class Seen(Struct, frozen=True):
@@ -47,6 +49,8 @@ class Look:
     fields: dict[Dataset, tuple[Field, ...]] = field(default_factory=dict)
     fields_asked: Collection[Dataset] = ()
     is_standard_edition: bool = False
+    is_from_file: bool = False
+    """Then its account is only somebody's word."""
 
     def add(self, statement: Statement, at: datetime) -> None:
         query_id = statement.query_id
@@ -58,6 +62,13 @@ class Look:
         self.rows.setdefault(query_id, []).append(Seen(parent_id, root_id, at, kept))
         for link in filter(None, (parent_id, root_id)):
             self.parents.setdefault(link, set()).add(query_id)
+
+    def find_fields(self, views: Views, named: Mapping[Dataset, datetime]) -> None:
+        """Each dataset's newest columns. One that is gone keeps those that it had when named."""
+        self.fields_asked = named.keys()
+        for dataset, at in named.items():
+            if fields := views.fields(dataset) or views.fields(dataset, at):
+                self.fields[dataset] = fields
 
     def first_row(self, query_id: str) -> Seen | None:
         return rows[0] if (rows := self.rows.get(query_id)) else None
@@ -79,3 +90,17 @@ class Look:
         """Every ID that deserves a place in the store, oldest first: so parents before children."""
         ids = {*self.rows, *self.scripts, *self.tagged}
         return sorted(ids, key=lambda id_: (self.started_at(id_), id_ not in self.parents, id_))
+
+
+def last_named(statements: Iterable[Statement]) -> dict[Dataset, datetime]:
+    """The tables and views that these statements name, each with the last time that one did."""
+    found: dict[Dataset, datetime] = {}
+    for statement in statements:
+        shape, at = statement.shape, statement.at or UNKNOWN_TIME
+        named = [*shape.reads, *(flow.target for flow in shape.flows)]
+        if shape.ddl and shape.ddl.other:
+            named += (shape.ddl.dataset, shape.ddl.other)
+        for dataset in named:
+            if dataset.space is Space.RELATION:
+                found[dataset] = max(at, found.get(dataset, at))
+    return found

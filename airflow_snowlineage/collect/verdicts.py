@@ -50,10 +50,11 @@ class Judge:
         if not look.has_seen(query_id):
             return query
         row = look.first_row(query_id)
+        task_knows_best = has_task and look.is_from_file
         is_parent = query_id in look.parents or bool(outcome and outcome.runs_others)
         return replace(
             query,
-            account=look.account or query.account,
+            account=(task_knows_best and query.account) or look.account or query.account,
             parent_id=query.parent_id or (row and row.parent_id),
             root_id=query.root_id or (row and row.root_id),
             ended_at=max(query.ended_at, (outcome and outcome.ended_at) or query.ended_at),

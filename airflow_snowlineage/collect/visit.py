@@ -6,14 +6,14 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
 
 from airflow_snowlineage.collect import timing
-from airflow_snowlineage.collect.look import Look
+from airflow_snowlineage.collect.look import Look, last_named
 from airflow_snowlineage.errors import InputError
 from airflow_snowlineage.history import sql
 from airflow_snowlineage.history.faults import OBJECT_ROLE, MissingGrantError
 from airflow_snowlineage.history.outcomes import SCRIPT, parse_outcome
 from airflow_snowlineage.history.snowflake import Session, Values
 from airflow_snowlineage.history.sql import Window
-from airflow_snowlineage.lineage.model import Basis, Dataset, Space
+from airflow_snowlineage.lineage.model import Basis, Dataset
 from airflow_snowlineage.lineage.rows import Row, parse_row
 from airflow_snowlineage.lineage.statements import Statement, extract
 from airflow_snowlineage.lineage.views import Views
@@ -137,23 +137,17 @@ class Visit:
         lag = timing.catalog_lag(self._settings)
         times = [*(row.at for row in rows if row.at), *(at - lag for at in wanted.values())]
         since = min(times, default=self._at)
-        last_seen = dict.fromkeys(wanted, since) | {
-            dataset: statement.at or since
-            for statement in sorted(statements, key=lambda statement: statement.at or since)
-            for dataset in _relations(statement)
-        }
+        touched = dict.fromkeys(wanted, since) | last_named(statements)
         needed = {view for statement in statements for view in statement.views_needed}
-        views = self._fetch_views(needed, last_seen.keys(), since)
+        views = self._fetch_views(needed, touched.keys(), since)
         for row, statement in zip(rows, statements, strict=True):
             if views and statement.views_needed:
                 statement = extract(row, views)
                 if _has_unresolved(statement):
                     look.undefined.add(statement.query_id)
             look.add(statement, statement.at or self._at)
-        look.fields_asked = last_seen.keys()
-        for dataset, at in last_seen.items():
-            if views and (fields := views.fields(dataset) or views.fields(dataset, at)):
-                look.fields[dataset] = fields
+        if views:
+            look.find_fields(views, touched)
 
     def _fetch_views(
         self, needed: set[Dataset], touched: Collection[Dataset], since: datetime
@@ -205,14 +199,6 @@ def _parse(look: Look, fetched: Iterable[Values]) -> list[Row]:
 
 
 _LINKS = ("QUERY_ID", "QUERY_START_TIME", "PARENT_QUERY_ID", "ROOT_QUERY_ID")
-
-
-def _relations(statement: Statement) -> set[Dataset]:
-    shape = statement.shape
-    named = {*shape.reads, *(flow.target for flow in shape.flows)}
-    if shape.ddl and shape.ddl.other:
-        named |= {shape.ddl.dataset, shape.ddl.other}
-    return {dataset for dataset in named if dataset.space is Space.RELATION}
 
 
 def _has_unresolved(statement: Statement) -> bool:

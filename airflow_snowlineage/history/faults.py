@@ -41,6 +41,11 @@ def grant(database_role: str, role: str | None) -> str:
     return f"GRANT DATABASE ROLE SNOWFLAKE.{database_role} TO ROLE {_identifier(role, 'role')};"
 
 
+def grant_usage(warehouse: str | None, role: str | None) -> str:
+    name = _identifier(warehouse, "warehouse")
+    return f"GRANT USAGE ON WAREHOUSE {name} TO ROLE {_identifier(role, 'role')};"
+
+
 def explain(
     error: Exception,
     conn_id: str,
@@ -61,8 +66,7 @@ def explain(
     if number in _NO_WAREHOUSE:
         return SetupError(
             f"The session of {where} has no warehouse (error {number}). Set `warehouse` in the "
-            "connection's extras, and run: GRANT USAGE ON WAREHOUSE "
-            f"{_identifier(warehouse, 'warehouse')} TO ROLE {_identifier(role, 'role')};"
+            f"connection's extras, and run: {grant_usage(warehouse, role)}"
         )
     if number in _TIMED_OUT:
         return QueryTimeoutError(

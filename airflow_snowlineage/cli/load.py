@@ -1,0 +1,174 @@
+"""``snowlineage load``: exported rows and task logs, into the store."""
+
+from __future__ import annotations
+
+import io
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from datetime import UTC, datetime
+from pathlib import Path
+
+import click
+
+from airflow_snowlineage.cli.inputs import Inputs, encoding_option, files_argument, format_option
+from airflow_snowlineage.cli.options import tell
+from airflow_snowlineage.cli.stores import opened_store, store_option
+from airflow_snowlineage.collect.loading import load_rows
+from airflow_snowlineage.collect.settle import settle_ready
+from airflow_snowlineage.errors import InputError
+from airflow_snowlineage.history.files.export import Export, open_export
+from airflow_snowlineage.history.files.text import Text, lines_of
+from airflow_snowlineage.store.accounts import list_accounts, update_account
+from airflow_snowlineage.store.logline import MARKER, reports_in
+from airflow_snowlineage.store.recording import record
+from airflow_snowlineage.store.records import account_key
+from airflow_snowlineage.store.store import Store
+
+
+@click.command()
+@files_argument
+@click.option(
+    "--account",
+    metavar="ORG-ACCOUNT",
+    help="The Snowflake account that the rows are from. By default, the store's only account.",
+)
+@click.option("--views", "views_file", metavar="FILE", help="An export of ACCOUNT_USAGE.VIEWS.")
+@click.option(
+    "--columns", "columns_file", metavar="FILE", help="An export of ACCOUNT_USAGE.COLUMNS."
+)
+@format_option
+@encoding_option
+@store_option
+def load(
+    files: tuple[str, ...],
+    account: str | None,
+    views_file: str | None,
+    columns_file: str | None,
+    input_format: str | None,
+    encoding: str | None,
+    location: str | None,
+) -> None:
+    """Load exported ACCESS_HISTORY rows, or a task's log, into the store.
+
+    FILE is anything that `convert` reads, or the log of a task that could not reach the store;
+    - is standard input. Loading a file twice changes nothing. No connection is needed.
+
+    Exits 1 when some rows could not be read, and 2 when the input cannot be used.
+
+    \b
+    Example:
+      snowlineage load access_history.csv --account myorg-myaccount
+    """
+    with ExitStack() as stack:
+        if "-" in files:
+            stack.enter_context(_rereadable_stdin())
+        logs = [name for name in files if input_format is None and _is_log(name, encoding)]
+        exports = [name for name in files if name not in logs]
+        store, settings = stack.enter_context(opened_store(location, create=True))
+        # What was saved before a fault or a Ctrl-C is lineage too.
+        stack.callback(lambda: settle_ready(store, settings, datetime.now(UTC)))
+
+        damaged = sum(_load_log(store, name, encoding) for name in logs)
+        inputs = Inputs(exports, input_format, encoding)
+        if exports:
+            views = inputs.views(views_file, columns_file)
+            result = load_rows(store, inputs.rows(), _account(store, account), settings, views)
+            tell(f"rows loaded: {result.rows:,}, of which {result.changes:,} changed something.")
+            if result.timeless:
+                tell(
+                    f"rows with no QUERY_START_TIME: {result.timeless:,}. "
+                    "They count as older than all others."
+                )
+    inputs.finish()
+    if damaged:
+        sys.exit(1)
+
+
+def _account(store: Store, given: str | None) -> str:
+    with store.reading() as conn:
+        known = list_accounts(conn)
+    if not given:
+        if len(known) > 1:
+            raise InputError(
+                f"The store has several accounts ({', '.join(own.key for own in known)}). "
+                "Say which the rows are from with --account."
+            )
+        if known:
+            tell(f"taking the rows to be from {known[0].key}, the store's only account.")
+        return known[0].key if known else ""
+    key = account_key(given)
+    for own in known:
+        if key in own.aliases:
+            return own.key
+
+    from airflow_snowlineage.formats.openlineage import dataset_namespace
+
+    with store.writing() as conn:
+        update_account(conn, key, namespace=dataset_namespace(given))
+    return key
+
+
+def _load_log(store: Store, name: str, encoding: str | None) -> int:
+    """Returns how many reports were damaged."""
+    label = Export(name).name
+    problems: list[InputError] = []
+    attempts, query_ids = set(), set()
+    with _pieces(name, encoding) as pieces:
+        for report in reports_in(lines_of(pieces), problems.append):
+            with store.writing() as conn:
+                record(conn, report)
+            attempts.add(report.key)
+            query_ids.update(query.query_id for query in report.queries)
+    if problems and not attempts:
+        raise InputError(f"{label}: {problems[0]}")
+    for problem in problems:
+        tell(f"{label}: {problem}")
+    tell(
+        f"{label} is a task log. Attempts recorded: {len(attempts):,}; query IDs: "
+        f"{len(query_ids):,}. The collector will fetch their lineage."
+    )
+    return len(problems)
+
+
+def _is_log(name: str, encoding: str | None) -> bool:
+    if name != "-" and not Path(name).is_file():
+        return False  # A pipe can be read only once, and the export reader explains the rest.
+    tail = ""
+    try:
+        with _pieces(name, encoding) as pieces:
+            for piece in pieces:
+                before, marker, _ = (tail + piece).partition(MARKER)
+                if "OBJECTS_MODIFIED" in before.upper():
+                    return False
+                if marker:
+                    return True
+                tail = piece[-len(MARKER) :]
+    except InputError:
+        pass  # Reading it as an export will say why.
+    return False
+
+
+@contextmanager
+def _pieces(name: str, encoding: str | None) -> Iterator[Text]:
+    with open_export(Export(name)) as file:
+        try:
+            yield Text(file, encoding, None)
+        finally:
+            file.seek(0)
+
+
+@contextmanager
+def _rereadable_stdin() -> Iterator[None]:
+    """A log's report may be its last line, so telling a log from an export can take it all."""
+    original = sys.stdin
+    with tempfile.TemporaryFile() as copy:
+        shutil.copyfileobj(original.buffer, copy)
+        copy.seek(0)
+        sys.stdin = io.TextIOWrapper(copy, encoding="utf-8")
+        try:
+            yield
+        finally:
+            sys.stdin = original

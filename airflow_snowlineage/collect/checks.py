@@ -1,0 +1,130 @@
+"""Checks of the store and of a Snowflake account, each with its fix."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from datetime import UTC, datetime, timedelta
+
+from sqlalchemy import false, update
+
+from airflow_snowlineage.collect.findings import Finding, Level
+from airflow_snowlineage.collect.round import identify
+from airflow_snowlineage.collect.status import read_status
+from airflow_snowlineage.collect.visit import is_standard_edition
+from airflow_snowlineage.errors import SnowlineageError, StoreError
+from airflow_snowlineage.history import faults, sql
+from airflow_snowlineage.history.snowflake import Account, Session
+from airflow_snowlineage.settings import SECTION, Settings
+from airflow_snowlineage.store.accounts import update_account
+from airflow_snowlineage.store.migrations import known_versions
+from airflow_snowlineage.store.schema import leases
+from airflow_snowlineage.store.store import Store
+
+_ON_ONE_MACHINE = ("LocalExecutor", "SequentialExecutor", "DebugExecutor")
+_COLLECTOR_SILENCE = timedelta(hours=1)
+
+
+def check_executor(executors: str, settings: Settings) -> Finding:
+    """:param executors: The value of Airflow's ``[core] executor``."""
+    names = [name.strip() for name in executors.replace(";", ",").split(",") if name.strip()]
+    spanning = [name for name in names if not name.endswith(_ON_ONE_MACHINE)]
+    if settings.store_conn_id or not spanning:
+        return Finding("executor", Level.OK, f"{', '.join(names)} can reach the store")
+    return Finding(
+        "executor",
+        Level.FAIL,
+        f"LINEAGE WILL BE LOST: the store is a SQLite file, but {', '.join(spanning)} may run "
+        "tasks on other machines. Each would write to a file of its own that nothing reads, and "
+        "SQLite is not safe on a network share.",
+        "Add an Airflow connection of type 'postgres', name it in "
+        f"[{SECTION}] store_conn_id, and install 'airflow-snowlineage[postgres]'.",
+    )
+
+
+def check_store(store: Store, settings: Settings, now: datetime | None = None) -> Iterator[Finding]:
+    try:
+        with store.writing() as conn:
+            conn.execute(update(leases).where(false()).values(holder=""))
+    except StoreError as error:
+        yield Finding("store", Level.FAIL, str(error))
+        return
+    yield Finding("store", Level.OK, f"{store}, format {known_versions()[-1]}, is writable")
+
+    status = read_status(store, settings, now)
+    allowed = settings.max_lag + 2 * settings.poll_interval + _COLLECTOR_SILENCE
+    if status.oldest_pending and status.lag_seconds > allowed.total_seconds():
+        yield Finding(
+            "collector",
+            Level.WARN,
+            f"query {status.oldest_pending.query_id} has waited {status.lag_seconds / 3600:.0f} "
+            "hours, so rounds are not running or not succeeding",
+            "Add collector_dag() to a DAG file, unpause it, and read its last log.",
+        )
+
+
+def check_account(
+    store: Store, account: Account, settings: Settings, now: datetime | None = None
+) -> Iterator[Finding]:
+    """Wakes the warehouse once. If all is well, it clears the error of the last round."""
+    with Session(account) as session:
+        try:
+            findings = []
+            for finding in _check_session(store, session, settings, now or datetime.now(UTC)):
+                findings.append(finding)
+                yield finding
+        except SnowlineageError as error:
+            yield Finding("connection", Level.FAIL, str(error))
+            return
+    if all(finding.level is not Level.FAIL for finding in findings):
+        with store.writing() as conn:
+            update_account(conn, account.key, error=None)
+
+
+def _check_session(
+    store: Store, session: Session, settings: Settings, now: datetime
+) -> Iterator[Finding]:
+    conn_id = session.account.conn_id
+    identity = identify(store, session)
+    role, warehouse = identity["ROLE_NAME"], identity["WAREHOUSE_NAME"]
+    yield Finding(
+        "connection", Level.OK, f"{conn_id!r} logs in to {session.account.key} as role {role}"
+    )
+    if not warehouse:
+        yield Finding(
+            "warehouse",
+            Level.FAIL,
+            f"the session of {conn_id!r} has no warehouse",
+            "Set `warehouse` in the connection's extras, and run:\n"
+            + faults.grant_usage(None, role),
+        )
+        return
+
+    history = _check_grant(
+        session, role, faults.HISTORY_ROLE, ("ACCESS_HISTORY", "QUERY_HISTORY"), Level.FAIL,
+        "so no lineage can be collected",
+    )  # fmt: skip
+    yield history
+    yield _check_grant(
+        session, role, faults.OBJECT_ROLE, ("VIEWS", "COLUMNS"), Level.WARN,
+        "so lineage still resolves, but without the hops that only a view's definition gives, "
+        "and without the full typed schemas that OpenLineage events wait for",
+    )  # fmt: skip
+    if history.level is not Level.OK:
+        return
+    if is_standard_edition(session, settings, now):
+        yield Finding("edition", Level.FAIL, str(faults.StandardEditionError(conn_id)))
+    else:
+        yield Finding("edition", Level.OK, "no sign of Standard Edition's empty ACCESS_HISTORY")
+
+
+def _check_grant(
+    session: Session, role: str, needs: str, views: tuple[str, ...], level: Level, loss: str
+) -> Finding:
+    names = " and ".join(views)
+    try:
+        for view in views:
+            session.fetch(sql.probe(view), needs=needs)
+    except faults.MissingGrantError:
+        fix = f"As ACCOUNTADMIN, run:\n{faults.grant(needs, role)}"
+        return Finding("grants", level, f"role {role} may not read {names}, {loss}", fix)
+    return Finding("grants", Level.OK, f"role {role} may read {names}")

@@ -1,0 +1,56 @@
+"""Exported rows, into the store."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from datetime import UTC, datetime
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from airflow_snowlineage.collect.look import Look, last_named
+from airflow_snowlineage.collect.saving import save_look
+from airflow_snowlineage.collect.verdicts import Judge
+from airflow_snowlineage.lineage.rows import Row
+from airflow_snowlineage.lineage.statements import encode_shape, extract
+from airflow_snowlineage.lineage.timeline import UNKNOWN_TIME
+from airflow_snowlineage.lineage.views import Views
+from airflow_snowlineage.settings import Settings
+from airflow_snowlineage.store.schema import batches
+from airflow_snowlineage.store.statements import digest
+from airflow_snowlineage.store.store import Store
+
+_ROWS_AT_ONCE = 2000
+
+
+class LoadResult(Struct):
+    rows: int = 0
+    changes: int = 0
+    """Rows that wrote or altered something."""
+    timeless: int = 0
+
+
+def load_rows(
+    store: Store, rows: Iterable[Row], account: str, settings: Settings, views: Views | None = None
+) -> LoadResult:
+    """Loading a row again changes nothing. Call ``settle_ready`` afterwards to derive lineage.
+
+    :param account: Its key, or empty if it is not known.
+    """
+    result = LoadResult()
+    for batch in batches(rows, _ROWS_AT_ONCE):
+        look = Look(account, datetime.now(UTC), is_from_file=True)
+        statements = [extract(row, views) for row in batch]
+        for row, statement in zip(batch, statements, strict=True):
+            if not statement.query_id:
+                made_up = f"unknown-{digest(encode_shape(extract(row)))}"
+                statement = replace(statement, query_id=made_up)
+            look.add(statement, statement.at or UNKNOWN_TIME)
+            result.rows += 1
+            result.changes += statement.changes_anything
+            result.timeless += statement.at is None
+        if views:
+            look.find_fields(views, last_named(statements))
+        # A file may lack the hints that a round had, so it replaces nothing unless it adds views.
+        save_look(store, Judge(look, settings), overwrite=views is not None)
+    return result
