@@ -6,12 +6,13 @@ from collections.abc import Collection, Iterable
 from difflib import SequenceMatcher
 
 from airflow_snowlineage.catalog.answers import Found, Match, UnresolvedNameError
+from airflow_snowlineage.catalog.coverage import cover
 from airflow_snowlineage.catalog.viewpoint import Viewpoint
 from airflow_snowlineage.errors import InputError
 from airflow_snowlineage.lineage.model import WHOLE, Column, Dataset, Space
 from airflow_snowlineage.lineage.names import resolve_name, spell
 from airflow_snowlineage.store.graph import nodes
-from airflow_snowlineage.store.graph.keys import dataset_id, node_id
+from airflow_snowlineage.store.graph.keys import dataset_id, fold, node_id
 from airflow_snowlineage.store.graph.nodes import Node
 from airflow_snowlineage.store.records import account_key
 
@@ -46,7 +47,7 @@ def resolve(view: Viewpoint, name: str | Match, account: str | None) -> Match:
         _checked(".".join((name.account, *name.column.dataset.parts, name.column.name)))
         if found := _known(view, [node_id(name.account, name.column)]):
             return found[0]
-        raise _refusal(f"no lineage is known for {spell(name.column)}.")
+        raise _unknown(view, name_of(name.column), ())
 
     text = _checked(name)
     if not text:
@@ -64,7 +65,7 @@ def resolve(view: Viewpoint, name: str | Match, account: str | None) -> Match:
                 tuple(elsewhere[:_LISTED]),
             )
     if not found:
-        raise _unknown(text, _suggest(view, parts))
+        raise _unknown(view, text, _suggest(view, parts))
     return _only(text, _preferred(found, parts))
 
 
@@ -91,14 +92,23 @@ def _named(view: Viewpoint, parts: tuple[str, ...]) -> list[Match]:
         ids = [node_id(owner.account, Column(owner.column.dataset, column)) for owner in owners]
         found += _known(view, ids)
     elif not found:
-        found = _find(view, column, is_column=True, whole_term=True, limit=_CANDIDATES)
+        found = _ending_in(view, column, is_column=True)
         found = [match for match in found if match.column.name == column]
     return found
 
 
 def _datasets_ending_in(view: Viewpoint, parts: tuple[str, ...]) -> list[Match]:
-    found = _find(view, ".".join(parts), is_column=False, whole_term=True, limit=_CANDIDATES)
+    found = _ending_in(view, ".".join(parts), is_column=False)
     return [match for match in found if match.column.dataset.parts[-len(parts) :] == parts]
+
+
+def _ending_in(view: Viewpoint, text: str, *, is_column: bool) -> list[Match]:
+    found = _find(view, text, is_column=is_column, whole_term=True, limit=_CANDIDATES)
+    if len(found) == _CANDIDATES:
+        raise _refusal(
+            f"{_CANDIDATES:,} names or more end in {text}. Give more of the name.", found[:_LISTED]
+        )
+    return found
 
 
 def _preferred(found: list[Match], parts: tuple[str, ...]) -> list[Match]:
@@ -121,15 +131,12 @@ def _only(text: str, found: list[Match]) -> Match:
     raise _refusal(message, tuple(sorted(found, key=_by_name)[:_LISTED]))
 
 
-def _unknown(text: str, suggestions: tuple[Match, ...]) -> UnresolvedNameError:
-    names = " or ".join(dict.fromkeys(match.name for match in suggestions))
-    return _refusal(
-        f"no lineage is known for {text}. "
-        + (f"Did you mean {names}? " if names else "")
-        + "A name is known only once a statement that writes has used it; "
-        "this does not show that it is unused.",
-        suggestions,
-    )
+def _unknown(view: Viewpoint, text: str, suggestions: tuple[Match, ...]) -> UnresolvedNameError:
+    sentences = [f"no lineage is known for {text}."]
+    if suggestions:
+        sentences.append(f"Did you mean {' or '.join(dict.fromkeys(m.name for m in suggestions))}?")
+    sentences.append("This does not show that it is unused.")
+    return _refusal(" ".join((*sentences, *cover(view).notices)), suggestions)
 
 
 def _suggest(view: Viewpoint, parts: tuple[str, ...]) -> tuple[Match, ...]:
@@ -166,7 +173,9 @@ def _starting_with(view: Viewpoint, text: str, *, is_column: bool, limit: int) -
     asked = limit
     while True:
         ids = nodes.find(view.conn, text, view.visible, is_column=is_column, limit=asked)
-        found = [match for match in _matches(view, ids) if text.upper() in _text(match)]
+        found = [
+            match for match in _matches(view, ids) if fold(text) in fold(".".join(_parts(match)))
+        ]
         if len(found) >= limit or len(ids) < asked:
             break
         asked *= 4
@@ -222,10 +231,6 @@ def printable(text: str) -> str:
 def _parts(match: Match) -> tuple[str, ...]:
     column = match.column
     return column.dataset.parts if column.name == WHOLE else (*column.dataset.parts, column.name)
-
-
-def _text(match: Match) -> str:
-    return ".".join(_parts(match)).upper()
 
 
 def _is_stage(match: Match) -> bool:

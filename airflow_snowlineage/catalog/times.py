@@ -6,6 +6,7 @@ import re
 from datetime import UTC, date, datetime, time, timedelta
 
 from airflow_snowlineage.errors import InputError
+from airflow_snowlineage.lineage.timeline import UNKNOWN_TIME
 
 _AGO = re.compile(r"(\d{1,5}) ?([mhdw])(?: ago)?")
 _UNITS = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
@@ -35,4 +36,6 @@ def in_utc(moment: datetime) -> datetime:
 
 
 def spell_time(moment: datetime) -> str:
+    if UNKNOWN_TIME <= moment < UNKNOWN_TIME + timedelta(seconds=1):
+        return "an unknown time"  # Of rows that were exported without QUERY_START_TIME.
     return f"{in_utc(moment):%Y-%m-%d %H:%M:%S} UTC"

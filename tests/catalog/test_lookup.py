@@ -2,17 +2,12 @@ import pytest
 
 from airflow_snowlineage.catalog.answers import UnresolvedNameError
 from airflow_snowlineage.errors import InputError
-from airflow_snowlineage.lineage.model import Basis, Column, Dataset, Edge, Flow, Space, Write
+from airflow_snowlineage.lineage.model import Column, Dataset, Space
 from airflow_snowlineage.store.records import Scope
-from tests.catalog.warehouse import arrows, column, hour, replace, write
+from tests.catalog.warehouse import arrows, column, copying, replace, write
 
 LONG = "VERY_" * 50 + "LONG"
 AWKWARD = ["lower", "a.b", 'say "hi"', "売上金額", "100%", "nul\0", "\x1b[2Jclear", "ß", LONG]
-
-
-def copying(source, target, at=1):
-    edge = Edge(source, target, Basis.RECORDED)
-    return Write(Flow(target.dataset, (target.name,), frozenset({edge})), hour(at), ())
 
 
 @pytest.fixture
@@ -125,3 +120,12 @@ def test_one_name_in_two_accounts_is_two_datasets(warehouse, catalog):
         assert len(shown.graph.edges) == 3
         named_b = {dataset.parts for dataset in shown.graph.columns if dataset.parts[-1] == "B"}
         assert named_b == {("eu", "DB", "S", "B"), ("us", "DB", "S", "B")}
+
+
+def test_a_suffix_of_very_many_names_is_never_taken_for_unique(warehouse, catalog):
+    warehouse.ran(
+        "etl/t", write(into="A", columns=("ID", *(f"C{n}_ID" for n in range(1000))), at=1)
+    )
+    with pytest.raises(UnresolvedNameError, match="Give more of the name"):
+        catalog.upstream("id")
+    assert catalog.upstream("a.id").start.name == "DB.S.A.ID"

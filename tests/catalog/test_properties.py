@@ -73,7 +73,7 @@ def every_answer(catalog):
         (lambda name: catalog.downstream(name, limit=2), "ALPHA"),
         (lambda name: catalog.upstream(name, as_of=hour(40)), "BETA"),
         (lambda name: catalog.reruns(name, hour(20)), "ALPHA"),
-        (catalog.diff, hour(30)),
+        (lambda since: catalog.diff(since, hour(200)), hour(30)),
         *((lambda dag: catalog.diff(dag_id=dag), dag) for dag in ("mine", "hidden")),
     ]
     answers = []
@@ -82,7 +82,7 @@ def every_answer(catalog):
             answer = to_document(ask(about))
         except InputError as error:
             answer = {"error": str(error), "suggestions": getattr(error, "suggestions", None)}
-        for key in ("latest_by", "explanation", "after"):  # These hold the present time.
+        for key in ("latest_by", "explanation"):  # These hold the present time.
             answer.pop(key, None)
         answers.append(answer)
     return answers

@@ -74,6 +74,12 @@ def facts_of(answer, arrow):
     return answer.facts[tuple(map(column, arrow.split(">")))]
 
 
+def copying(source, target, at=1):
+    """A write between any two columns, however they are named."""
+    edge = Edge(source, target, Basis.RECORDED)
+    return Write(Flow(target.dataset, (target.name,), frozenset({edge})), hour(at), ())
+
+
 class Warehouse:
     def __init__(self, store):
         self.store = store

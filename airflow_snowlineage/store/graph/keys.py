@@ -58,11 +58,12 @@ def encode_flow(flow: Flow) -> bytes:
 
 
 def fold(text: str) -> bytes:
-    """Search ignores case."""
-    return text.upper().encode(errors="replace")
+    """Search ignores case and quotes."""
+    return text.replace('"', "").upper().encode(errors="replace")
 
 
 def terms_of(name: str) -> set[bytes]:
     """The name from each of its words on, so that a search for a prefix finds any word."""
+    name = name.replace('"', "")
     starts = (word.start() for word in _WORD_START.finditer(name))
     return {fold(name[start : start + TERM_BYTES])[:TERM_BYTES] for start in starts}

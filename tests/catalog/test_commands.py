@@ -1,0 +1,248 @@
+import csv
+import io
+import json
+
+import pytest
+from click.testing import CliRunner
+
+import airflow_snowlineage
+from airflow_snowlineage.catalog.times import parse_time
+from airflow_snowlineage.cli.main import main
+from airflow_snowlineage.errors import InputError
+from airflow_snowlineage.lineage.model import Column, Dataset
+from airflow_snowlineage.store.records import QueryState
+from tests.catalog.warehouse import column, copying, hour, replace, through_view, write
+from tests.support.shared import shared_files
+
+NOTICES = """\
+Covers writes from 2026-03-01 01:00:00 UTC to 2026-03-01 04:00:00 UTC.
+Still pending, so edges may yet come: 1 task attempt (marts/audit).
+Only statements that write are covered. Plain readers, such as dashboards, SELECTs and views \
+that no write has read, are not.
+"""
+
+
+def snowlineage(*arguments):
+    return CliRunner().invoke(main, list(map(str, arguments)))
+
+
+@pytest.fixture
+def location(warehouse):
+    return warehouse.store.url.render_as_string(hide_password=False)
+
+
+@pytest.fixture
+def ask(warehouse, location):
+    warehouse.ran("ingest/load", replace("OLD.X>STG.X", at=1), run="one")
+    warehouse.ran("ingest/load", replace("RAW.X>STG.X", "RAW.Y>STG.Y", at=2), run="two")
+    warehouse.ran("marts/build", through_view("STG.X", "V.X", "MART.X", at=3), run="r")
+    warehouse.ran("marts/count", write("STG.Y>COUNTS.N", filters=["STG.X"], at=4), run="r")
+    warehouse.ran("marts/audit", at=4.5, run="r", state=QueryState.PENDING)
+    return lambda *arguments: snowlineage(*arguments, "--store", location)
+
+
+def test_a_column_s_tree(ask):
+    assert ask("downstream", "raw.x").stdout == (
+        f"""\
+DB.S.RAW.X
+└── DB.S.STG.X  [ingest/load], last seen 2026-03-01 02:00:00 UTC
+    └── DB.S.V.X (view)  [marts/build], last seen 2026-03-01 03:00:00 UTC (proven)
+        └── DB.S.MART.X  [marts/build], last seen 2026-03-01 03:00:00 UTC
+
+Only filtered or joined on:
+  DB.S.STG.X by DB.S.COUNTS  [marts/count], last seen 2026-03-01 04:00:00 UTC
+
+{NOTICES}"""
+    )
+
+
+def names_in_tree(result):
+    return [line.split("  [")[0] for line in result.stdout.split("\n\n")[0].splitlines()]
+
+
+def test_a_table_s_tree_is_one_of_tables(ask):
+    assert names_in_tree(ask("downstream", "raw")) == [
+        "DB.S.RAW",
+        "└── DB.S.STG",
+        "    ├── DB.S.COUNTS",
+        "    └── DB.S.V (view)",
+        "        └── DB.S.MART",
+    ]
+    assert "DB.S.RAW.Y -> DB.S.STG.Y" in ask("downstream", "raw", "--level", "column").stdout
+
+
+def test_a_tree_passes_stages_and_ends_at_cycles(ask, warehouse):
+    warehouse.ran("x/t", write("P>@OUT", at=1), write("@OUT>Q", at=2), write("Q.A>P.A", at=3))
+    assert names_in_tree(ask("downstream", "p.a")) == [
+        "DB.S.P.A",
+        "└── @DB.S.OUT (stage)",
+        "    └── DB.S.Q",
+        "        └── DB.S.Q.A",
+        "            └── DB.S.P.A",
+    ]
+
+
+def test_a_chain_deeper_than_python_s_stack_is_drawn():
+    from airflow_snowlineage.catalog.tree import branches, draw
+
+    edges = [(column(f"T.C{n}"), column(f"T.C{n + 1}")) for n in range(1500)]
+    assert len(list(draw(branches(edges, column("T.C0"), "downstream"), lambda _: ""))) == 1501
+
+
+def test_json_is_the_api_s_document(ask, location):
+    printed = json.loads(ask("upstream", "mart.x", "--to", "json", "--as-of", "2026-03-01").stdout)
+    with airflow_snowlineage.open_catalog(location) as catalog:
+        answer = catalog.upstream("mart.x", as_of=parse_time("2026-03-01", end_of_day=True))
+    assert printed == airflow_snowlineage.to_document(answer)
+    assert printed["edges"][0] == {
+        "source": ["DB", "S", "RAW", "X"],
+        "target": ["DB", "S", "STG", "X"],
+        "resolved": True,
+        "evidence": "recorded",
+    }
+    assert printed["facts"][0]["tasks"] == [
+        {"dag_id": "ingest", "task_id": "load", "run_id": "two", "map_index": -1}
+    ]
+    assert printed["retired"][0]["retired_at"] == "2026-03-01T02:00:00Z"
+
+
+def rows_of(result):
+    return list(csv.DictReader(io.StringIO(result.stdout)))
+
+
+def test_csv_has_the_tasks_and_its_notices_go_beside_it(ask):
+    result = ask("downstream", "stg.x", "--to", "csv")
+    assert [(row["target_object"], row["evidence"], row["tasks"]) for row in rows_of(result)] == [
+        ("V", "proven", "marts/build"),
+        ("MART", "recorded", "marts/build"),
+        ("COUNTS", "indirect", "marts/count"),
+    ]
+    assert result.stderr.replace("snowlineage: ", "") == NOTICES
+
+
+@pytest.mark.parametrize("level", ["column", "table"])
+@pytest.mark.parametrize("to", ["tree", "json", "csv", "mermaid", "html"])
+def test_every_format_names_the_tables_and_states_its_limits(ask, to, level):
+    for question in (
+        ["upstream", "mart"],
+        ["downstream", "stg.x"],
+        ["downstream", "stg.x", "--since", "2026-03-01"],
+        ["show", "marts", "--show-indirect"],
+    ):
+        result = ask(*question, "--to", to, "--level", level)
+        assert result.exit_code == 0, result.stderr
+        assert "MART" in result.stdout
+        assert "Plain readers" in result.stdout + result.stderr
+
+
+def test_since_lists_task_instances_in_order(ask):
+    result = ask("downstream", "raw.x", "--since", "2026-02-28T17:30-08:00")
+    assert result.stdout.splitlines()[:3] == [
+        "Took in DB.S.RAW.X since 2026-03-01 01:30:00 UTC, in rerun order:",
+        "  1. ingest/load  run two",
+        "     2026-03-01 02:00:00 UTC  DB.S.RAW -> DB.S.STG",
+    ]
+    rows = rows_of(ask("downstream", "raw.x", "--since", "2026-03-01", "--to", "csv"))
+    assert [row["task_id"] for row in rows] == ["load", "build", "count"]
+
+
+def test_show_a_run_with_its_changes(ask):
+    text = ask("show", "ingest", "two", "--changes").stdout
+    for line in (
+        "DAG ingest, run two: ready",
+        "  X <- DB.S.RAW.X",
+        "  load, try 1: settled",
+        "    ingest-two-load--1-1  resolved",
+        "From one to two: 2 new edges, 1 gone.",
+    ):
+        assert line in text.splitlines()
+
+
+def test_diff_and_its_exit_code(ask):
+    assert ask("diff", "ingest").exit_code == 0
+    result = ask("diff", "ingest", "--exit-code")
+    assert result.exit_code == 1
+    assert "\n- DB.S.OLD.X -> DB.S.STG.X" in result.stdout
+    assert ask("diff", "ingest", "two", "two", "--exit-code").exit_code == 0
+    times = "--since", "2026-03-01T01:30", "--until", "2026-03-01T02:30"
+    assert [row["change"] for row in rows_of(ask("diff", *times, "--to", "csv"))] == [
+        "gone",
+        "new",
+        "new",
+    ]
+
+
+def test_names_stay_text(ask, warehouse):
+    name = "=1+1\x1b[2J\n\u202e"
+    target = Column(Dataset(("DB", "S", name)), name)
+    warehouse.ran("odd/t", copying(column("STG.X"), target), run="\x1b]0;x\x07")
+    for question in (
+        ["downstream", "stg.x"],
+        ["downstream", "stg.x", "--since", "2026-03-01"],
+        ["show", "odd"],
+        ["diff", "--since", "2026-01-01"],
+        ["upstream", f'db.s."{name}x"'],
+    ):
+        result = CliRunner().invoke(
+            main, [*question, "--store", str(warehouse.store.url)], color=True
+        )
+        assert r"=1+1\x1b[2J\n\u202e" in result.output
+        assert result.output.replace("\n", "").isprintable()
+    assert f"'{name}" in [
+        row["target_column"] for row in rows_of(ask("show", "odd", "--to", "csv"))
+    ]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["upstream", "db.s.marts"], "Did you mean DB.S.MART?"),
+        (["upstream", "mart", "--as-of", "teatime"], "is not a time"),
+        (["upstream", "mart", "--as-of", "0001-01-01T00:00+05:00"], "is not a time"),
+        (["upstream", "mart", "--depth", "0"], "--depth"),
+        (["downstream", "raw", "--since", "1h", "--as-of", "1h"], "Leave out"),
+        (["show", "nope"], "Nothing is on record"),
+        (["show", "ingest", "two", "--as-of", "1d"], "Give a run or a time"),
+        (["show", "--task", "load"], "needs its DAG"),
+        (["diff"], "either runs"),
+        (["diff", "ingest", "one", "--since", "1d"], "either runs"),
+    ],
+)
+def test_bad_input_gets_a_message(ask, arguments, words):
+    result = ask(*arguments)
+    assert (result.exit_code, result.stdout) == (2, "")
+    assert words in result.stderr
+
+
+def test_a_missing_store_is_reported_and_not_made(tmp_path):
+    path = tmp_path / "none.db"
+    for question in (["upstream", "a"], ["downstream", "a"], ["show"], ["diff", "d"]):
+        result = snowlineage(*question, "--store", path)
+        assert result.exit_code == 2
+        assert "no store" in result.stderr
+    with pytest.raises(InputError, match="no store"):
+        airflow_snowlineage.open_catalog(path)
+    assert not path.exists()
+
+
+def test_the_api_takes_the_user_s_dags(ask, location):
+    with airflow_snowlineage.open_catalog(location, visible_dags=["ingest"]) as catalog:
+        assert len(catalog.show(airflow_snowlineage.Scope()).graph.edges) == 2
+        assert catalog.reruns("raw", hour(0).replace(tzinfo=None)).since == hour(0)
+
+
+@pytest.mark.parametrize("path", shared_files("cases/*/*.jsonl"))
+def test_loaded_rows_give_the_edges_that_convert_gives(path, tmp_path):
+    store = tmp_path / "store.db"
+    assert snowlineage("load", path, "--store", store).exit_code == 0
+    for sources in ("combined", "direct", "base"):
+        options = "--sources", sources, "--to", "json"
+        converted = json.loads(snowlineage("convert", path, *options).stdout)
+        traced = {"edges": [], "object_edges": []}
+        with airflow_snowlineage.open_catalog(store) as catalog:
+            for match in catalog.search(converted["datasets"][0]["name"][0]).matches:
+                answer = airflow_snowlineage.to_document(catalog.upstream(match, sources, depth=1))
+                for key, edges in traced.items():
+                    edges += answer[key]
+        for key, edges in traced.items():
+            assert sorted(edges, key=str) == sorted(converted[key], key=str)
