@@ -37,4 +37,7 @@ def get_provider_info() -> dict[str, Any]:
             "airflow_snowlineage.links.LineageLink",
             "airflow_snowlineage.links.RunLineageLink",
         ],
+            "airflow_snowlineage.links.LineageLink",
+            "airflow_snowlineage.links.RunLineageLink",
+        ],
     }

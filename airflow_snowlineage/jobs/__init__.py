@@ -1,0 +1,1 @@
+"""What the sensor, the trigger and the operators do, given this deployment's settings."""

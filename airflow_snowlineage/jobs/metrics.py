@@ -1,0 +1,23 @@
+"""Counts and lag, for Airflow's metrics. The docs list the names."""
+
+from __future__ import annotations
+
+from airflow.sdk.observability.stats import Stats
+
+from airflow_snowlineage.collect.round import RoundResult
+from airflow_snowlineage.collect.status import Status
+
+
+def count_round(result: RoundResult) -> None:
+    if result.visited:
+        Stats.incr("snowlineage.visits")
+        Stats.incr("snowlineage.snowflake_queries", result.requests)
+
+
+def gauge_status(status: Status) -> None:
+    for state, count in status.queries.items():
+        Stats.gauge(f"snowlineage.queries.{state}", count)
+    for state, count in status.events.items():
+        Stats.gauge(f"snowlineage.outbox.{state}", count)
+    Stats.gauge("snowlineage.incomplete_attempts", status.attempts.incomplete)
+    Stats.gauge("snowlineage.lag_seconds", status.lag_seconds)

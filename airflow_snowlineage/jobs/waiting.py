@@ -1,0 +1,91 @@
+"""One look at whether a run's lineage is in. The sensor and its trigger share it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from airflow_snowlineage.collect.settle import settle_ready
+from airflow_snowlineage.deployment import open_store, read_settings
+from airflow_snowlineage.errors import SetupError, StoreError
+from airflow_snowlineage.jobs.rounds import run_rounds
+from airflow_snowlineage.settings import Settings
+from airflow_snowlineage.store.attempts import abandon, list_attempts, list_queries, progress
+from airflow_snowlineage.store.records import WAITING, AttemptKey, Progress, Scope
+from airflow_snowlineage.store.store import Store
+
+_ENDED = {"success", "failed", "skipped", "upstream_failed", "removed"}
+
+
+@dataclass(frozen=True)
+class Wait:
+    is_over: bool
+    news: str
+    """For the log: what is awaited and until when, or how it ended."""
+
+
+def look(scope: Scope, conn_ids: Sequence[str]) -> Wait:
+    """Raises SetupError where waiting cannot help. Any other fault is only news."""
+    settings = read_settings()
+    try:
+        with open_store(settings) as store:
+            return _look(store, settings, scope, conn_ids)
+    except StoreError as error:
+        return Wait(is_over=False, news=f"{error} Trying again.")
+
+
+def give_up_on_ended_tasks(scope: Scope, task_states: Mapping[str, str | None]) -> None:
+    """A killed task never closes its attempt. Airflow knows that it ended, so do not wait."""
+
+    def has_ended(key: AttemptKey) -> bool:
+        name = key.task_id if key.map_index < 0 else f"{key.task_id}_{key.map_index}"
+        return task_states.get(name) in _ENDED
+
+    with open_store(read_settings()) as store, store.writing(alone=True) as conn:
+        keys = [attempt.key for attempt in list_attempts(conn, scope) if attempt.is_open]
+        abandon(conn, [key for key in keys if key and has_ended(key)])
+
+
+def _look(store: Store, settings: Settings, scope: Scope, conn_ids: Sequence[str]) -> Wait:
+    def standing() -> Progress:
+        with store.reading() as conn:
+            return progress(conn, scope, settings, datetime.now(UTC))
+
+    # A run that wrote nothing needs no round, and so no connection.
+    settle_ready(store, settings, datetime.now(UTC))
+    if (so_far := standing()).settled:
+        return Wait(is_over=True, news=_describe(so_far))
+    rounds = run_rounds(store, settings, conn_ids)
+    if (so_far := standing()).settled:
+        return Wait(is_over=True, news=_describe(so_far))
+
+    used = _accounts_used(store, scope)
+    is_served = bool(used) and used <= rounds.results.keys()
+    faults = [] if is_served else list(rounds.faults.values())
+    for fault in faults:
+        if isinstance(fault, SetupError):
+            raise fault
+    return Wait(is_over=False, news=" ".join([_describe(so_far), *map(str, faults)]))
+
+
+def _accounts_used(store: Store, scope: Scope) -> set[str]:
+    with store.reading() as conn:
+        attempt_ids = [attempt.id for attempt in list_attempts(conn, scope)]
+        return {query.account for query in list_queries(conn, attempt_ids)}
+
+
+def _describe(so_far: Progress) -> str:
+    counts = ", ".join(f"{count} {state}" for state, count in so_far.counts.items() if count)
+    if so_far.settled:
+        return f"Every query is settled: {counts}." if counts else "This run recorded no query."
+    if any(so_far.counts[state] for state in WAITING):
+        awaited = "ACCESS_HISTORY"
+    elif so_far.open_attempts:
+        awaited = "tasks that are still running"
+    else:
+        awaited = "table columns or tagged statements to reach ACCOUNT_USAGE"
+    until = (
+        f", until {so_far.latest_by:%Y-%m-%d %H:%M} UTC at the latest" if so_far.latest_by else ""
+    )
+    return f"Waiting for {awaited}{until}. Queries: {counts or 'none yet'}."

@@ -1,0 +1,58 @@
+"""The collector's task: a round for each account, then publishing."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from airflow.sdk import BaseOperator
+from airflow.sdk.configuration import conf
+
+from airflow_snowlineage.deployment import open_store, read_settings
+from airflow_snowlineage.jobs.failing import ending_cleanly, raise_together
+
+if TYPE_CHECKING:
+    from airflow.sdk import Context
+
+
+class CollectLineageOperator(BaseOperator):
+    """Collect and publish for every DAG. Its log and its XCom hold counts, never names.
+
+    :param conn_ids: The Snowflake connections to collect for. By default those in
+        ``[snowlineage] conn_ids``.
+    """
+
+    template_fields: Sequence[str] = ("conn_ids",)
+    ui_color = "#d5eefa"
+
+    def __init__(self, *, conn_ids: str | Sequence[str] = (), **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.conn_ids = conn_ids
+
+    def execute(self, context: Context) -> dict[str, int]:
+        from airflow_snowlineage.collect.checks import check_executor
+        from airflow_snowlineage.collect.findings import Level
+        from airflow_snowlineage.collect.status import read_status
+        from airflow_snowlineage.jobs import metrics
+        from airflow_snowlineage.jobs.publishing import publish
+        from airflow_snowlineage.jobs.rounds import run_rounds
+
+        with ending_cleanly():
+            settings = read_settings()
+            with open_store(settings) as store:
+                placement = check_executor(conf.get("core", "executor"), store)
+                if placement.level is not Level.OK:
+                    self.log.error("%s %s", placement.detail, placement.fix)
+                rounds = run_rounds(store, settings, self.conn_ids)
+                publication = publish(store, settings)
+                status = read_status(store, settings)
+            metrics.gauge_status(status)
+
+            for account, result in rounds.results.items():
+                self.log.info("Account %s: %s", account, result)
+                if result.warning:
+                    self.log.warning("%s", result.warning)
+            for line in publication.news:
+                self.log.info("%s", line)
+            raise_together([*rounds.faults.values(), *publication.faults])
+            return status.queries
