@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+from contextlib import ExitStack
 from datetime import datetime
 from typing import TYPE_CHECKING
 
@@ -23,7 +24,7 @@ _MOST_REASONS = 10
 
 @click.command()
 @store_option
-@click.option("--url", help="Send to this server, such as a new Marquez, not the configured one.")
+@click.option("--url", help="Send to this server, such as a new Marquez. No API key is sent to it.")
 @click.option("--retry", is_flag=True, help="Also try the parked runs again.")
 @click.option("--replay", is_flag=True, help="Also send again what was sent or parked before.")
 @click.option("--since", metavar="TIME", help="Retry or replay only statements from this time on.")
@@ -54,39 +55,42 @@ def emit(
       snowlineage emit --retry
       snowlineage emit --replay --since 2026-03-01 --url http://localhost:5000
     """
-    from airflow_snowlineage.deliver.events import deliver
+    from airflow_snowlineage.deliver.courier import Copier, Courier
+    from airflow_snowlineage.deliver.events import copy, drain
     from airflow_snowlineage.formats.openlineage import dataset_namespace
     from airflow_snowlineage.store import outbox
+    from airflow_snowlineage.store.outbox import Selection, State
 
-    start, end = _time_range(since, until, applies=retry or replay)
+    times = _time_range(since, until, applies=retry or replay)
     namespace = dataset_namespace(account) if account else None
-    with opened_store(location) as (store, settings):
-        transport, job_namespace = _destination(settings, url, with_airflow=location is None)
-        if retry or replay:
-            states = [outbox.State.PARKED, *([outbox.State.SENT] if replay else [])]
-            with store.writing(alone=True) as conn:
-                outbox.requeue(conn, states, start, end)
-        try:
-            result = deliver(
-                store,
-                settings,
-                transport,
-                job_namespace,
-                partial_schemas=partial_schemas,
-                namespace=namespace,
-                on_warning=tell,
-            )
-        finally:
-            transport.close(60)
-        with store.reading() as conn:
-            problems = [p for p in outbox.problems(conn) if p.state is not outbox.State.PENDING]
+    with opened_store(location) as (store, settings), ExitStack() as cleanup:
+        configured, job_namespace = _configured(settings, with_airflow=location is None)
+        transport = _choose(configured, url, replay=replay)
+        cleanup.callback(transport.close, 60)
+        parts = (store, settings, transport, job_namespace, partial_schemas, namespace)
+        courier: Courier
+        if url and replay:
+            courier = Copier(*parts)
+            result, problems = copy(courier, Selection(tuple(State), *times))
+        else:
+            if retry or replay:
+                states = (State.PARKED, State.SENT) if replay else (State.PARKED,)
+                with store.writing(alone=True) as conn:
+                    outbox.requeue(conn, Selection(states, *times))
+            courier = Courier(*parts)
+            result = drain(courier)
+            with store.reading() as conn:
+                problems = outbox.problems(conn)
 
     click.echo(str(result))
+    for warning in sorted(courier.warnings):
+        tell(warning)
+    problems = [problem for problem in problems if problem.state is not State.PENDING]
     for problem in problems[:_MOST_REASONS]:
         tell(f"{problem.count} {problem.state}, such as {problem.job_name!r}: {problem.reason}")
     if len(problems) > _MOST_REASONS:
         tell(f"and {len(problems) - _MOST_REASONS} more reasons.")
-    if result.pending or result.held or result.parked:
+    if result.pending or result.held or result.parked or result.error:
         sys.exit(1)
 
 
@@ -101,35 +105,40 @@ def _time_range(
     return start, end
 
 
-def _destination(
-    settings: Settings, url: str | None, *, with_airflow: bool
-) -> tuple[Transport, str]:
-    """The transport and the job namespace."""
-    from airflow_snowlineage.deliver.config import client_config, http_config, parse_transport
-    from airflow_snowlineage.deliver.transport import create_transport
-
-    transport = create_transport(http_config(url), "--url") if url else None
+def _configured(settings: Settings, *, with_airflow: bool) -> tuple[Transport | None, str]:
+    """The deployment's transport and job namespace."""
     if with_airflow:
         with airflow_quietly():
-            from airflow_snowlineage.hooks import openlineage
+            from airflow_snowlineage.hooks.openlineage import find_transport, job_namespace
 
-            transport = transport or openlineage.find_transport(settings)
-            job_namespace = openlineage.job_namespace(settings)
-    else:
-        if not url and settings.transport:
-            named_by = f"[{SECTION}] transport"
-            transport = create_transport(parse_transport(settings.transport, named_by), named_by)
-        elif not url and (found := client_config()):
-            transport = create_transport(*found)
-        job_namespace = (
-            settings.job_namespace
-            or os.environ.get("AIRFLOW__OPENLINEAGE__NAMESPACE")
-            or os.environ.get("OPENLINEAGE_NAMESPACE")
-            or "default"
+            return find_transport(settings), job_namespace(settings)
+
+    from airflow_snowlineage.deliver.config import client_config, parse_transport
+    from airflow_snowlineage.deliver.transport import create_transport
+
+    ours = f"[{SECTION}] transport"
+    own = settings.transport
+    found = (parse_transport(own, ours), ours) if own else client_config()
+    return create_transport(*found) if found else None, (
+        settings.job_namespace
+        or os.environ.get("AIRFLOW__OPENLINEAGE__NAMESPACE")
+        or os.environ.get("OPENLINEAGE_NAMESPACE")
+        or "default"
+    )
+
+
+def _choose(configured: Transport | None, url: str | None, *, replay: bool) -> Transport:
+    from airflow_snowlineage.deliver.transport import create_transport
+
+    if url and configured and not replay:
+        raise InputError(
+            "A transport is configured, and would never get the events that --url takes from the "
+            "outbox. Add --replay to send copies."
         )
+    transport = create_transport({"type": "http", "url": url}, "--url") if url else configured
     if transport is None:
         raise SetupError(
             "No OpenLineage transport is configured, or OPENLINEAGE_DISABLED is set. The events "
             f"stay in the outbox. Give --url, or set [{SECTION}] transport."
         )
-    return transport, job_namespace
+    return transport

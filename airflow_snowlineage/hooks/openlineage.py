@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import json
 import os
-import re
 from collections.abc import Mapping
 from importlib import metadata
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from airflow.sdk.configuration import conf
@@ -21,7 +19,7 @@ if TYPE_CHECKING:
 
 _PROVIDER = "apache-airflow-providers-openlineage"
 _OURS = f"[{SECTION}] transport"
-_STOP_GUESSING = {"scope": {}, "controls": {"extract_operator_metadata": False}}
+_EXTRACT = "extract_operator_metadata"
 _FIRST_WITH_POLICY = (2, 19)
 
 
@@ -62,7 +60,7 @@ def _provider_version() -> tuple[int, ...] | None:
 
 def _find_config(settings: Settings) -> tuple[Mapping[str, Any], str] | None:
     """A transport's configuration, and the name of the place that it came from."""
-    from airflow_snowlineage.deliver.config import client_config, parse_transport
+    from airflow_snowlineage.deliver.config import client_config, parse_transport, read_yaml
 
     if settings.transport:
         return parse_transport(settings.transport, _OURS), _OURS
@@ -74,7 +72,7 @@ def _find_config(settings: Settings) -> tuple[Mapping[str, Any], str] | None:
         named_by = "[openlineage] config_conn_id"
     elif path := _option("config_path"):
         named_by = "[openlineage] config_path"
-        config = _read_yaml(path)
+        config = read_yaml(path, named_by)
     elif text := _option("transport"):
         named_by = "[openlineage] transport"
         config = {"transport": parse_transport(text, named_by)}
@@ -86,20 +84,6 @@ def _find_config(settings: Settings) -> tuple[Mapping[str, Any], str] | None:
         raise SetupError(f"{named_by} needs {_PROVIDER}. Install that, or set {_OURS}.")
     found = client_config(config)
     return found and (found[0], named_by)
-
-
-def _read_yaml(path: str) -> dict[str, Any]:
-    import yaml
-
-    try:
-        return dict(yaml.safe_load(Path(path).read_bytes()) or {})
-    except (OSError, yaml.YAMLError, TypeError, ValueError) as error:
-        # A YAML error quotes the file, and so perhaps a key.
-        cause = error.strerror if isinstance(error, OSError) else "it is not a YAML mapping"
-        raise SetupError(
-            f"[openlineage] config_path names {path}, which cannot be read: {cause}. "
-            "Correct the file or the setting."
-        ) from None
 
 
 def _provider_config(named_by: str) -> dict[str, Any]:
@@ -159,7 +143,7 @@ def _check_provider() -> Finding:
         )
     if not is_guessing:
         return Finding(title, Level.OK, "Switched on, and set to send runs but no column edges.")
-    policy = json.dumps([*rules, _STOP_GUESSING]).replace("%", "%%")
+    policy = json.dumps(_without_guessing(rules)).replace("%", "%%")
     upgrade = "" if has_policy else f"Upgrade {_PROVIDER} to 2.19 or later. "
     return Finding(
         title,
@@ -172,33 +156,24 @@ def _check_provider() -> Finding:
 
 
 def _is_guessing(rules: list[dict[str, Any]]) -> bool:
-    """Whether no rule stops extraction everywhere, or in all of the SQL operators."""
-
-    def covers(rule: dict[str, Any], operator: str) -> bool:
-        scope = rule.get("scope", {"dag_id": ""})
-        if set(scope) != {"operator"}:
-            return False
-        is_regex = rule.get("match_mode") == "regex"
-        return (
-            bool(re.fullmatch(scope["operator"], operator))
-            if is_regex
-            else scope["operator"] == operator
-        )
-
-    def extracts(operator: str) -> bool:
-        everywhere = [rule for rule in rules if rule.get("scope") == {}]
-        controls: dict[str, Any] = {}
-        for rule in (*everywhere, *(rule for rule in rules if covers(rule, operator))):
-            controls |= rule.get("controls", {})
-        emits = controls.get("emit_task_events", controls.get("emit", True))
-        return bool(emits and controls.get("extract_operator_metadata", True))
-
-    return any(map(extracts, _SQL_OPERATORS))
+    """Whether the provider still runs its extractors for any task."""
+    everywhere: dict[str, Any] = {}
+    for rule in rules:
+        if rule.get("scope") == {}:
+            everywhere |= rule.get("controls", {})
+    narrower = [rule.get("controls", {}) for rule in rules if rule.get("scope")]
+    return any(
+        controls.get("emit_task_events", controls.get("emit", True))
+        and controls.get(_EXTRACT, True)
+        for controls in (everywhere, *(everywhere | own for own in narrower))
+    )
 
 
-_SQL_OPERATORS = (
-    "airflow.providers.common.sql.operators.sql.SQLExecuteQueryOperator",
-    "airflow.providers.snowflake.operators.snowflake.SnowflakeSqlApiOperator",
-    # Hooks called from Python report their SQL too.
-    "airflow.providers.standard.operators.python.PythonOperator",
-)
+def _without_guessing(rules: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """The user's rules, less any leave to extract, and one that stops it everywhere."""
+    kept = []
+    for rule in rules:
+        controls = {key: on for key, on in rule.get("controls", {}).items() if key != _EXTRACT}
+        if controls:
+            kept.append({**rule, "controls": controls})
+    return [*kept, {"scope": {}, "controls": {_EXTRACT: False}}]

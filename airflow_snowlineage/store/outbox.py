@@ -98,6 +98,21 @@ class State(StrEnum):
     SENT = "sent"
 
 
+class Selection(Struct, frozen=True):
+    """The runs in these states that ended from ``since`` up to, but not at, ``until``."""
+
+    states: tuple[State, ...] = tuple(State)
+    since: datetime | None = None
+    until: datetime | None = None
+
+    def condition(self) -> ColumnElement[bool]:
+        return and_(
+            outbox.c.state.in_(self.states),
+            outbox.c.ended_at >= self.since if self.since else true(),
+            outbox.c.ended_at < self.until if self.until else true(),
+        )
+
+
 class Entry(Struct, frozen=True):
     run_id: str
     order: tuple[datetime, int, int]
@@ -162,14 +177,14 @@ def enqueue(conn: Connection, attempt: Attempt, runs: Sequence[tuple[str, Run]])
 _AFRESH = {"state": State.PENDING, "reason": "", "strikes": 0}
 
 
-def unsent(conn: Connection, after: Entry | None, limit: int = 200) -> list[Entry]:
-    """The next pending and held entries, oldest first."""
+def entries(conn: Connection, chosen: Selection, after: Entry | None) -> list[Entry]:
+    """The next page of entries, oldest first."""
     find = (
         select(outbox, accounts.c.namespace)
         .outerjoin(accounts, accounts.c.key == outbox.c.account)
-        .where(outbox.c.state.in_((State.PENDING, State.HELD)))
+        .where(chosen.condition())
         .order_by(*_ORDER, outbox.c.run_id)
-        .limit(limit)
+        .limit(200)
     )
     if after:
         find = find.where(tuple_(*_ORDER, outbox.c.run_id) > (*after.order, after.run_id))
@@ -193,16 +208,9 @@ def mark(conn: Connection, entry: Entry, state: State, reason: str = "", **value
     conn.execute(update(outbox).where(same).values(state=state, reason=reason, **values))
 
 
-def requeue(
-    conn: Connection, states: Iterable[State], since: datetime | None, until: datetime | None
-) -> int:
-    """Make pending again the runs in these states that ended from ``since`` up to ``until``."""
-    conditions: list[ColumnElement[bool]] = [
-        outbox.c.state.in_(list(states)),
-        outbox.c.ended_at >= since if since else true(),
-        outbox.c.ended_at < until if until else true(),
-    ]
-    return conn.execute(update(outbox).where(*conditions).values(_AFRESH)).rowcount
+def requeue(conn: Connection, chosen: Selection) -> int:
+    """Make runs pending again."""
+    return conn.execute(update(outbox).where(chosen.condition()).values(_AFRESH)).rowcount
 
 
 def counts(conn: Connection) -> dict[State, int]:

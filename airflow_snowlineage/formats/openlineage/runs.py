@@ -129,7 +129,7 @@ def _runs_of(
     prefix = f"{task.dag_id}.{task.task_id}" if task else "snowflake"
     for table, draft in tables.items():
         run = draft.run(f"{prefix}.write.{full_name(table)}", table, account, task)
-        cut_short = [Gap(_CUT_SHORT, w.query_ids[-1]) for w in draft.writes if w.flow.incomplete]
+        cut_short = [Gap(_CUT_SHORT, *w.query_ids[-1:]) for w in draft.writes if w.flow.incomplete]
         statements = [origin.sql[id_] for id_ in run.query_ids if id_ in origin.sql]
         yield msgspec.structs.replace(
             run,
