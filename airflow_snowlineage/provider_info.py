@@ -37,7 +37,4 @@ def get_provider_info() -> dict[str, Any]:
             "airflow_snowlineage.links.LineageLink",
             "airflow_snowlineage.links.RunLineageLink",
         ],
-            "airflow_snowlineage.links.LineageLink",
-            "airflow_snowlineage.links.RunLineageLink",
-        ],
     }

@@ -40,7 +40,7 @@ class CollectLineageOperator(BaseOperator):
         with ending_cleanly():
             settings = read_settings()
             with open_store(settings) as store:
-                placement = check_executor(conf.get("core", "executor"), store)
+                placement = check_executor(conf.get("core", "executor"), settings)
                 if placement.level is not Level.OK:
                     self.log.error("%s %s", placement.detail, placement.fix)
                 rounds = run_rounds(store, settings, self.conn_ids)

@@ -22,7 +22,7 @@ class ExtractLineageOperator(BaseOperator):
     """Publish the lineage that has been collected for this run. It sends Snowflake nothing.
 
     Events go to the configured OpenLineage transport. The Mermaid diagram of each view is pushed
-    as an XCom (``mermaid_combined``, ``mermaid_direct``, ``mermaid_base``), and the first is logged.
+    as an XCom: ``mermaid_combined``, which is logged too, ``mermaid_direct`` and ``mermaid_base``.
 
     :param never_fail: End as skipped, not failed, on any error.
     """
