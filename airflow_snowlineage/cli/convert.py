@@ -13,7 +13,7 @@ from airflow_snowlineage.cli import options
 from airflow_snowlineage.cli.inputs import Inputs, encoding_option, files_argument, format_option
 from airflow_snowlineage.cli.options import tell
 from airflow_snowlineage.lineage import graph as graphs
-from airflow_snowlineage.lineage.model import Graph, Sources, Write
+from airflow_snowlineage.lineage.model import Sources, Write
 from airflow_snowlineage.lineage.names import resolve_name, spell
 from airflow_snowlineage.lineage.statements import extract
 from airflow_snowlineage.lineage.timeline import Timeline
@@ -125,7 +125,10 @@ def convert(
         graph = graphs.build_graph((write.flow for write in timeline.writes()), sources)
         if name is not None:
             graph = graphs.focus(graph, name, depth, direction)
-        _remark_on(graph, inputs.rows_read)
+        elif not graph.edges:
+            tell("no lineage: OBJECTS_MODIFIED names no source for any lasting object.")
+        for dataset in sorted(graph.incomplete):
+            tell(f"Snowflake cut a row short, so edges into {spell(dataset)} may be missing.")
         text = options.render_graph(graph, to, level=level, show_indirect=show_indirect)
     options.write_output(text, output)
     inputs.finish()
@@ -136,13 +139,6 @@ def _refuse(names: Iterable[str], why: str) -> None:
     for name in names:
         if context.get_parameter_source(name) is click.core.ParameterSource.COMMANDLINE:
             raise click.UsageError(f"--{name.replace('_', '-')} {why}.")
-
-
-def _remark_on(graph: Graph, rows_read: int) -> None:
-    if not graph.columns:
-        tell(f"no lineage: none of the rows ({rows_read:,}) records a write to a table or stage.")
-    for dataset in sorted(graph.incomplete):
-        tell(f"Snowflake cut a row short, so edges into {spell(dataset)} may be missing.")
 
 
 def _event_lines(

@@ -54,6 +54,7 @@ _ARROWS: dict[str, str] = {
     Evidence.UNRESOLVED: "-.->",
     _INDIRECT: "-.-o",
 }
+_HOPS = (Evidence.PROVEN, Evidence.PARSED)
 _MEANINGS: dict[str, str] = {
     Evidence.UNRESOLVED: "dashed: route unknown",
     Evidence.PARSED: "parsed: from view SQL",
@@ -124,7 +125,7 @@ class _Chart:
         graph = self._graph
         hidden = {source for source, _ in graph.indirect} - self._linked
         written = {target for _, target in graph.indirect}
-        written.update(target.dataset for _, target, _ in self._links)
+        written.update(target.dataset for _, target, why in self._links if why not in _HOPS)
         unused = {column.dataset for column in hidden} - written
         unused -= {column.dataset for column in self._linked}
         for dataset, names in graph.columns.items():
@@ -147,7 +148,7 @@ class _Chart:
             if whole in self._linked:
                 # An edge to the subgraph itself would break the layout of its columns.
                 self._ids[whole] = f"{box}rows"
-                yield f'  {box}rows("(table)")'
+                yield f'  {box}rows("whole {_label(kind)}")'
                 self._style(f"{box}rows", "rows", f"fill:none,stroke:{_OTHER.colour},{_SMALL}")
             yield "end"
         else:

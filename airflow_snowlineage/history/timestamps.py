@@ -52,9 +52,11 @@ def parse_timestamp(text: str) -> datetime:
         moment = _parse(" ".join(text.split()))
         return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
     except (ValueError, OverflowError):
+        # Reading 31/01 the other way round would hide that 01/02 in the same file is misread.
+        why = " (with slashes, the month comes first)" if re.match(r"\d\d/", text) else ""
         raise InputError(
-            f"{text[:_LONGEST]!r} is not a timestamp. Write it like 2026-01-31 09:00:00.000 +0000; "
-            "a spreadsheet may have changed it."
+            f"{text[:_LONGEST]!r} is not a timestamp{why}. A spreadsheet may have changed it: "
+            "write it like 2026-01-31 09:00:00.000 +0000."
         ) from None
 
 

@@ -40,7 +40,7 @@ EVERYTHING = graph_of(
         (column("V", "ID"), column("MART", "ID")),
         (column("V", "N"), column("MART", "TOTAL")),
     ],
-    indirect=[(column("RAW", "STATUS"), MART), (column("FILTER", "KEY"), MART)],
+    indirect=[(column("V", "STATUS"), MART), (column("FILTER", "KEY"), MART)],
     kinds={STAGE.dataset: "stage", column("V").dataset: "view"},
     incomplete=[MART],
 )

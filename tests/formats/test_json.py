@@ -32,7 +32,7 @@ def test_whole_objects_and_influence_stay_apart_from_the_edges():
     ]
     assert document["indirect"] == [
         {"source": end("FILTER", "KEY"), "target": end("MART")},
-        {"source": end("RAW", "STATUS"), "target": end("MART")},
+        {"source": end("V", "STATUS"), "target": end("MART")},
     ]
 
 

@@ -34,7 +34,7 @@ def copy(number, origin, target, column="ID"):
 
 
 ROWS = [
-    copy(1, "SHOP.RAW.ORDERS", "SHOP.CORE.ORDERS"),
+    copy(1, "SHOP.RAW.ORDERS", "SHOP.CORE.ORDERS", column="LONG" * 60),
     copy(2, 'SHOP.RAW."a|b, c;d"', 'SHOP.CORE."say ""hi"""', column="売上 | 金額"),
     copy(3, "SHOP.CORE.ORDERS", "SHOP.MART.SALES", column='}]\\ {"QUERY_ID": \t'),
 ]
@@ -114,6 +114,7 @@ FORMS = {
     "json-array-indented": lambda rows: json_array(rows, indent=2),
     "json-objects": lambda rows: "\n".join(json.dumps(each, indent=2) for each in rows),
     "json-wrapped": lambda rows: json.dumps({"data": rows}, indent=1),
+    "json-fenced": lambda rows: f"```json\n// March\n{json_lines(rows)}```\n",
     "snow-json": snow_json,
     "snow-json-of-a-script": lambda rows: f'[[{{"status": "ok"}}], {snow_json(rows)}]',
     "csv": delimited,

@@ -49,6 +49,7 @@ def read_boxed(lines: Iterable[str], layout: Layout) -> Iterator[Record | Broken
 class _Table:
     def __init__(self, layout: Layout, places: dict[str, int], widths: list[int]) -> None:
         self.widths = widths
+        self._line_size = sum(widths) + len(widths)
         self._places = places
         self._short = [at for name, at in places.items() if name not in layout.long_columns]
         self._json = [at for name, at in places.items() if name in layout.json_columns]
@@ -59,14 +60,18 @@ class _Table:
 
     def continues(self, cells: list[str]) -> bool:
         """A new row has text in a one-line column, or starts a JSON value without an indent."""
-        if not self._first_line or any(cells[at].strip() for at in self._short):
-            return False
-        return all(cells[at][1:2] in " ]}" for at in self._json)
+        for at in self._short:
+            if cells[at].strip():
+                return False
+        for at in self._json:
+            if cells[at][1:2] not in " ]}":
+                return False
+        return bool(self._first_line)
 
     def add(self, number: int, cells: list[str]) -> None:
         self._first_line = self._first_line or number
-        self._row.append([cell.removeprefix(" ").rstrip() for cell in cells])
-        self._size += sum(map(len, self._row[-1])) + len(cells)
+        self._row.append(cells)
+        self._size += self._line_size
         if self._size > records.MAX_ROW_SIZE:
             raise records.RowTooLargeError(self._first_line)
 
@@ -87,8 +92,7 @@ class _Table:
     def finish_row(self) -> Iterator[Record | Broken]:
         if self._fault:
             yield Broken(self._first_line, self._fault)
-        elif any(map(any, self._row)):
-            cells = ["\n".join(parts) for parts in zip(*self._row, strict=True)]
+        elif any(cells := [_unpadded(parts) for parts in zip(*self._row, strict=True)]):
             yield records.record_of(self._first_line, cells, self._places)
         self._first_line, self._row, self._size, self._fault = 0, [], 0, None
 
@@ -105,6 +109,10 @@ class _Table:
             cells.append("|".join(parts[start:end]))
             start = end
         return cells if start == len(parts) else []
+
+
+def _unpadded(lines: Iterable[str]) -> str:
+    return "\n".join(map(str.rstrip, lines)).replace("\n ", "\n").removeprefix(" ").rstrip("\n")
 
 
 def _screen_width(text: str) -> int:

@@ -58,13 +58,15 @@ def read_export(
     """Parse each record. Raises InputError when the file has no usable row at all."""
     waiting: list[Problem] = []
     seen: set[str] = set()
+    needed = layout.missing(())
     is_usable = False
     for record in _records(export, layout):
         try:
             if isinstance(record, Broken):
                 raise InputError(record.reason)
             if not is_usable:
-                seen.update(record.values)
+                # A column that stands in for the one needed counts only once it holds something.
+                seen.update(c for c, value in record.values.items() if value or c in needed)
             _check(record, layout)
             row = parse(record.values)
         except InputError as error:

@@ -49,11 +49,10 @@ def read_json(
             del closers[-1:]
             window.step(1)
         elif sign != b"{":
-            skip = is_chatter(window.rest_of_line().decode(errors="replace"))
-            if not skip:
+            if not window.skip_chatter():
                 yield Broken(line, "this is not a JSON object.")
                 lost_track = True
-            window.skip_to(_LINE_END if skip else _next_row(first_keys, by_line=True))
+                window.skip_to(_next_row(first_keys, by_line=True))
         elif not closers and (wrapper := window.match(_WRAPPER)):
             closers += b"}]"
             window.step(len(wrapper[0]))
@@ -76,6 +75,8 @@ def read_bare(pieces: Iterable[str], column: str, first_line: int = 1) -> Iterat
     window = _Window(pieces, first_line)
     while window.next_sign():
         line = window.line
+        if window.skip_chatter():
+            continue
         try:
             value = _cell(column, window.take(_ANY))
             if isinstance(value, bytes) and value.startswith(b"{"):
@@ -141,8 +142,11 @@ class _Window:
     def match(self, pattern: re.Pattern[bytes]) -> re.Match[bytes] | None:
         return pattern.match(self._data, self._at)
 
-    def rest_of_line(self) -> bytes:
-        return self._data[self._at : self._at + _LOOKAHEAD].partition(b"\n")[0]
+    def skip_chatter(self) -> bool:
+        line = self._data[self._at : self._at + _LOOKAHEAD].partition(b"\n")[0]
+        if found := is_chatter(line.decode(errors="replace")):
+            self.skip_to(_LINE_END)
+        return found
 
     def skip_to(self, pattern: re.Pattern[bytes]) -> None:
         """Go on to the next match after this place, or to the end."""
@@ -188,15 +192,15 @@ class _Window:
             except RecursionError:
                 raise _MalformedError("its JSON is nested too deeply to be a row.") from None
             except msgspec.DecodeError as error:
-                place = re.search(r"\(byte (\d+)\)", str(error))
-                size = int(place[1]) if place else len(rest)
+                place = re.search(r"malformed: (.*) \(byte (\d+)\)", str(error))
+                size = int(place[2]) if place else len(rest)
                 if size > records.MAX_ROW_SIZE:
                     raise records.RowTooLargeError(self.line) from None
-                if "trailing characters" in str(error):
+                if place and place[1] == "trailing characters":
                     return size - 1
                 # A fault at the very end may only be the place where the window cuts a token.
                 if size < len(rest) - 16 or not self._extend():
-                    cause = "is not valid" if place else "is cut short"
+                    cause = f"is not valid ({place[1]})" if place else "is cut short"
                     raise _MalformedError(f"its JSON {cause}.") from None
             else:
                 return len(rest)

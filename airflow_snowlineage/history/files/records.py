@@ -66,6 +66,7 @@ class Layout:
 
     def column(self, heading: str) -> str | None:
         """The column that a heading names, whatever its case, spacing and quotes."""
+        heading = heading.strip()
         return self._spellings.get(_plain(heading)) if len(heading) < 200 else None
 
     def places(self, headings: Iterable[str]) -> dict[str, int]:
@@ -95,7 +96,7 @@ _CHATTER = re.compile(
     r"""[\s|"\ufeff]*(?:
         \*\ SnowSQL\ \*.* | Type\ SQL\ statements\ or\ !help | Goodbye!
       | \d+\ Row\(s\)\ produced\..* | status | Statement\ executed\ successfully\.
-      | [^\s\#]+\#[^@\n]+@[^>\n]+>.* | \#\ .*
+      | [^\s\#]+\#[^@\n]+@[^>\n]+>.* | (?:\#|//)\ .* | ```\w*
     )[\s|"]*""",
     re.VERBOSE,
 )
@@ -104,7 +105,7 @@ _NULLS = frozenset(("", "NULL", "null", "None", "\\N"))
 
 
 def is_chatter(line: str) -> bool:
-    """Whether SnowSQL prints this around a result (banner, prompt, status), or it is a comment."""
+    """Whether SnowSQL (banner, prompt, status) or a person (comment) put this around the rows."""
     return len(line) < 2000 and bool(_CHATTER.fullmatch(line))
 
 
