@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Sequence
 from datetime import datetime
+from itertools import chain
 from typing import Annotated, Literal
 
 import msgspec
@@ -56,7 +58,7 @@ def explore(ask: Annotated[_Explore, Query()], catalog: ReadersCatalog) -> Respo
         except UnresolvedNameError:
             continue  # A shared address may name what this user may not see, or what is gone.
 
-    merged = _merge(traces)
+    merged = _merge(traces, walker.columns(traces))
     document = to_document(merged)
     del document["direction"], document["frontier"]
     if ask.to == "json":
@@ -81,6 +83,24 @@ class _Walker:
         depth = 1 if start.column.name == WHOLE else None
         return self._ask[direction](start, self._sources, depth=depth, as_of=self._as_of)
 
+    def columns(self, traces: Sequence[Trace]) -> dict[Dataset, tuple[str, ...]]:
+        """Each dataset's columns on any of the walks, in table order."""
+        seen = defaultdict(list)
+        for trace in traces:
+            for dataset, names in trace.graph.columns.items():
+                seen[dataset].append(names)
+        columns = {}
+        for dataset in sorted(seen):
+            wanted = set(chain(*seen[dataset]))
+            order = max(seen[dataset], key=len)
+            if len(order) < len(wanted):
+                # No walk saw them all, but one that starts at the table does.
+                table = Match(spell(dataset), traces[0].start.account, Column(dataset, WHOLE))
+                order = self._hop(table, "upstream", limit=1).graph.columns[dataset]
+            known = dict.fromkeys(chain(order, *seen[dataset]))
+            columns[dataset] = tuple(name for name in known if name in wanted)
+        return columns
+
     def expandable(self, traces: Sequence[Trace], drawn: Trace) -> list[Document]:
         """The tables at the graph's rim that have more beyond them, and on which side."""
         done = {(trace.start.column, trace.direction) for trace in traces}
@@ -97,22 +117,20 @@ class _Walker:
         return found
 
     def _has_more(self, table: Match, direction: str, drawn: Trace) -> bool:
-        ask = self._ask[direction]
-        probe = ask(table, self._sources, depth=1, as_of=self._as_of, limit=_PROBED_EDGES)
+        probe = self._hop(table, direction, _PROBED_EDGES)
         return probe.cut or not probe.facts.keys() <= drawn.facts.keys()
 
+    def _hop(self, table: Match, direction: str, limit: int) -> Trace:
+        return self._ask[direction](table, self._sources, depth=1, as_of=self._as_of, limit=limit)
 
-def _merge(traces: Sequence[Trace]) -> Trace:
+
+def _merge(traces: Sequence[Trace], columns: dict[Dataset, tuple[str, ...]]) -> Trace:
     graphs = [trace.graph for trace in traces]
-    datasets = sorted({dataset for graph in graphs for dataset in graph.columns})
     graph = Graph(
         sources=graphs[0].sources,
         edges=dict(sorted(edge for graph in graphs for edge in graph.edges.items())),
         indirect=tuple(sorted({use for graph in graphs for use in graph.indirect})),
-        columns={
-            dataset: _merge_orders(graph.columns.get(dataset, ()) for graph in graphs)
-            for dataset in datasets
-        },
+        columns=columns,
         kinds={dataset: kind for graph in graphs for dataset, kind in graph.kinds.items()},
         incomplete=frozenset().union(*(graph.incomplete for graph in graphs)),
     )
@@ -128,17 +146,3 @@ def _merge(traces: Sequence[Trace]) -> Trace:
         cut=any(trace.cut for trace in traces),
         coverage=msgspec.structs.replace(traces[0].coverage, notices=notices),
     )
-
-
-def _merge_orders(orders: Iterable[tuple[str, ...]]) -> tuple[str, ...]:
-    """The fullest order, with each name that it lacks after the name that came before it."""
-    merged: list[str] = []
-    for order in sorted(orders, key=len, reverse=True):
-        place = len(merged)
-        for name in order:
-            if name in merged:
-                place = merged.index(name)
-            else:
-                merged.insert(place, name)
-            place += 1
-    return tuple(merged)

@@ -13,6 +13,7 @@ from airflow_snowlineage.catalog.catalog import EDGE_LIMIT
 from airflow_snowlineage.catalog.documents import to_document
 from airflow_snowlineage.catalog.times import parse_time
 from airflow_snowlineage.errors import InputError
+from airflow_snowlineage.lineage.model import Sources
 from airflow_snowlineage.store.records import Scope
 from airflow_snowlineage.ui.readers import CurrentReader, Reader, ReadersCatalog
 from airflow_snowlineage.ui.replies import GraphOptions, Strict, as_of_time, graph_reply, json_reply
@@ -22,16 +23,14 @@ router = APIRouter()
 MOST_EDGES = 20_000
 """The API server also serves running tasks, so no request may keep it busy for long."""
 
-# PostgreSQL refuses a NUL, and that must not pass for a store that is down.
-_Key = Annotated[str, Field(min_length=1, max_length=250, pattern=r"^[^\x00]*$")]
 _Limit = Annotated[int, Field(ge=1, le=MOST_EDGES)]
 
 
 class _Show(GraphOptions):
-    dag_id: _Key
-    run_id: _Key | None = None
-    task_id: _Key | None = None
-    map_index: Annotated[int, Field(ge=-1, lt=2**31)] | None = None
+    dag_id: str
+    run_id: str | None = None
+    task_id: str | None = None
+    map_index: int | None = None
     changes: bool = False
     as_of: str | None = None
     limit: _Limit = EDGE_LIMIT
@@ -55,11 +54,11 @@ class _Search(Strict):
 
 
 class _Diff(GraphOptions):
-    dag_id: _Key | None = None
-    task_id: _Key | None = None
+    dag_id: str | None = None
+    task_id: str | None = None
     limit: _Limit = EDGE_LIMIT
-    before_run: _Key | None = None
-    after_run: _Key | None = None
+    before_run: str | None = None
+    after_run: str | None = None
     before: str | None = None
     after: str | None = None
 
@@ -102,8 +101,8 @@ def downstream(ask: Annotated[_Downstream, Query()], catalog: ReadersCatalog) ->
             as_of=as_of_time(ask.as_of),
             limit=ask.limit,
         )
-    elif ask.as_of or ask.depth:
-        raise InputError("since follows the data to its end. Leave out as_of and depth.")
+    elif ask.as_of or ask.depth or ask.sources is not Sources.COMBINED:
+        raise InputError("since follows the data to its end. Leave out as_of, depth and sources.")
     else:
         answer = catalog.reruns(
             ask.name, parse_time(ask.since), account=ask.account, limit=ask.limit

@@ -19,7 +19,7 @@ ACCOUNT = "acme-main"
 MONDAY = datetime(2026, 3, 2, 2, 0, tzinfo=UTC)
 TUESDAY = MONDAY + timedelta(days=1)
 # As Airflow spells them: the plus sign and the colons must survive every address.
-FIRST_RUN, SECOND_RUN = (f"scheduled__{day.isoformat()}" for day in (MONDAY, TUESDAY))
+FIRST_RUN, SECOND_RUN = (f"manual__{day.isoformat()}" for day in (MONDAY, TUESDAY))
 
 
 def column(path):

@@ -74,7 +74,8 @@ export class Canvas {
   }
 
   #frame(row) {
-    const focus = row && { x: row.box.x + row.box.width / 2, y: middleOf(row) };
+    const { box, y } = row ?? busiest(this.scene).rows[0];
+    const focus = { x: box.x + box.width / 2, y: box.y + (y || Math.min(box.height / 2, 200)) };
     this.camera.fit({ floor: READABLE_SCALE, focus });
     this.#current = row ?? null;
   }
@@ -140,4 +141,10 @@ function boundsOf(rows) {
   const [x, y] = [least(({ box }) => box.x), least((row) => row.box.y + row.y)];
   const right = most(({ box }) => box.x + box.width);
   return { x, y, width: right - x, height: most((row) => row.box.y + row.y + row.height) - y };
+}
+
+function busiest({ boxes, links }) {
+  const counts = new Map(boxes.map((box) => [box, 0]));
+  for (const { box } of links.flatMap((link) => [link.from, link.to])) counts.set(box, counts.get(box) + 1);
+  return boxes.reduce((best, box) => (counts.get(box) > counts.get(best) ? box : best));
 }

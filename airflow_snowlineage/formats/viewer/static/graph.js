@@ -49,7 +49,7 @@ export class Graph {
       this.tables.push(node);
     } else {
       Object.assign(node, { table: this.#node({ ...end, column: null }), label: end.column });
-      node.table.columns.push(node);
+      node.position = node.table.columns.push(node);
     }
     this.nodes.set(ref, node);
     return node;

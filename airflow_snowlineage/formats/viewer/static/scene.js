@@ -30,8 +30,9 @@ export function buildScene(graph, { level, indirect, lit, reveal, onlyLit, unfol
     if (!columns.length && !isAsked && !(standsAlone && isWanted(table))) continue;
 
     const isWide = level === "column" && columns.length > FOLD_ABOVE;
-    const room = level === "table" ? 0 : isWide && !unfolded.has(table.ref) ? ROWS_WHEN_FOLDED : Infinity;
-    const shown = columns.filter((column, index) => index < room || (reveal && lit.has(column)));
+    const isFolded = isWide && !unfolded.has(table.ref);
+    const usual = new Set(level === "table" ? [] : isFolded ? leading(table, columns) : columns);
+    const shown = columns.filter((column) => usual.has(column) || (reveal && lit.has(column)));
 
     const box = { table, rows: [], columnCount: columns.length };
     const addRow = (role, node, more) => {
@@ -50,6 +51,13 @@ export function buildScene(graph, { level, indirect, lit, reveal, onlyLit, unfol
   const links = bundle(edges, rowOf);
   const ids = [...boxes.flatMap((box) => box.rows), ...links].map((each) => each.id);
   return { boxes, links, rowOf, signature: ids.join("\n") };
+}
+
+/** The rows of a folded table: its first, or for a source, those that feed the first of others. */
+function leading(table, columns) {
+  const place = ({ downstream }) => Math.min(...downstream.map(({ target }) => target.position ?? 0), 1e9);
+  const ranked = isWritten(table) ? columns : columns.toSorted((one, other) => place(one) - place(other));
+  return ranked.slice(0, ROWS_WHEN_FOLDED);
 }
 
 function isWritten(table) {

@@ -176,6 +176,7 @@ export class Viewer {
     for (const pane of [...Object.values(this.panes), this.#message]) pane.hidden = pane !== shown;
 
     this.views.press(state.view);
+    for (const control of [this.views.element, this.page.controls]) if (control) control.hidden = !this.graph;
     this.levels.press(state.level);
     this.filters.setAttribute("aria-pressed", state.indirect);
     this.filters.hidden = !this.graph?.edges.some((edge) => edge.evidence === "indirect");

@@ -1,0 +1,105 @@
+"""`--to html`, opened from disk."""
+
+import json
+from xml.etree import ElementTree
+
+import pytest
+from click.testing import CliRunner
+from playwright.sync_api import expect
+
+from airflow_snowlineage.cli.convert import convert
+from airflow_snowlineage.formats.csv import to_csv
+from airflow_snowlineage.formats.html import to_html
+from airflow_snowlineage.formats.json import graph_document
+from airflow_snowlineage.formats.mermaid import to_mermaid
+from airflow_snowlineage.formats.viewer import npm
+from airflow_snowlineage.lineage.graph import build_graph
+from tests.ui import warehouse
+from tests.ui.pages import Viewer
+
+pytestmark = pytest.mark.usefixtures("errors")
+
+MARKUP = ["</script><b>x", "<!--<script>", "&amp;", "{title}", "\"'", "]]>", "\u2028"]
+
+
+@pytest.fixture
+def open_file(page, tmp_path):
+    def open_file(text, state=""):
+        path = tmp_path / "lineage.html"
+        path.write_text(text, encoding="utf-8")
+        page.goto(f"{path.as_uri()}#{state}")
+        page.locator(".toolbar").wait_for()
+        return Viewer(page)
+
+    return open_file
+
+
+def test_the_file_needs_nothing_else(open_file, page):
+    graph = build_graph([warehouse.STAGE, warehouse.SELL])
+    asked = []
+    page.on("request", lambda request: asked.append(request.url.partition(":")[0]))
+    viewer = open_file(to_html(graph, "Orders"))
+    assert len(viewer.edges()) == len(graph.edges) == 7
+    viewer.row("SHOP.MARTS.SALES/REVENUE").click()
+    assert len(viewer.edges("[data-lit=upstream]")) == 4
+    viewer.press("Only this path")
+    assert len(viewer.edges()) == 4
+
+    assert json.loads(viewer.download("JSON")) == graph_document(graph)
+    assert viewer.download("CSV").splitlines() == to_csv(graph).splitlines()
+    assert viewer.download("Mermaid") == to_mermaid(graph)
+    viewer.press("Mermaid")
+    viewer(".picture image").wait_for()
+    assert [scheme for scheme in asked if scheme != "blob"] == ["file"]
+
+
+def test_markup_stays_text(open_file, page):
+    pairs = [(("D", "S", name, name), ("D", "S", "T", name)) for name in MARKUP]
+    title = "</title><script>alert(1)</script>"
+    viewer = open_file(to_html(build_graph(warehouse.flows_of(pairs)), title))
+    assert page.title() == viewer("h1").text_content() == title
+    assert viewer('.column[data-ref^="D.S.T/"] .name').all_text_contents() == MARKUP
+    assert set(MARKUP) <= set(ElementTree.fromstring(viewer.download("SVG")).itertext())
+
+
+def test_the_awkward_names_case(open_file, shared):
+    case = shared / "cases" / "names"
+    result = CliRunner().invoke(
+        convert, [str(case / "awkward.jsonl"), "--to=html", "--sources=direct"]
+    )
+    edges = json.loads((case / "awkward.expected.json").read_text())["direct"]
+    viewer = open_file(result.stdout, "level=column")
+    for fold in viewer(".fold").all():
+        fold.dispatch_event("click")
+    assert len(viewer.edges()) == len(edges)
+
+    def is_short(name):
+        return len(name) < 20 and name.isprintable()
+
+    drawn = set(viewer(".surface .name").all_text_contents())
+    names = {name for edge in edges for end in edge for name in end[-2:]}
+    assert set(filter(is_short, names)) <= drawn
+    ElementTree.fromstring(viewer.download("SVG"))
+
+    viewer.press("Edges")
+    listed = set(viewer(".edge-list td b").all_text_contents())
+    assert {end[-1] for edge in edges for end in edge if end[-1].isprintable()} <= listed
+    expect(viewer(".edge-list td :is(b, small) *")).to_have_count(0)
+
+
+def test_an_empty_graph_says_so(open_file):
+    expect(open_file(to_html(build_graph([]), "Empty"))(".stage > .empty")).to_have_text(
+        "No lineage"
+    )
+
+
+def test_a_file_made_without_the_libraries_lists_its_edges(open_file, monkeypatch, tmp_path):
+    monkeypatch.setattr(npm, "VENDOR", tmp_path)
+    viewer = open_file(to_html(build_graph([warehouse.BONUS]), "Bonus"))
+    expect(viewer(".edge-list tbody tr")).to_have_count(2)
+
+
+def test_the_licences_travel_with_the_libraries():
+    text = to_html(build_graph([]), "Empty")
+    assert all(package.stem in text for package in npm.PINNED)
+    assert text.count("Permission is hereby granted") >= len(npm.PINNED)

@@ -1,0 +1,289 @@
+"""The pages in Chromium, inside a frame with the sandbox of Airflow 3.2, the strictest."""
+
+import json
+from urllib.parse import urlencode
+from xml.etree import ElementTree
+
+import pytest
+from playwright.sync_api import expect
+
+from airflow_snowlineage.formats.viewer import npm
+from airflow_snowlineage.lineage.model import WHOLE, Basis, Column, Dataset, Edge, Flow, Space
+from airflow_snowlineage.store.records import QueryState
+from airflow_snowlineage.store.store import Store
+from tests.ui import warehouse
+from tests.ui.pages import Viewer, refs
+from tests.ui.serving import serving
+from tests.ui.warehouse import SECOND_RUN, WIDE_COLUMNS
+
+pytestmark = pytest.mark.usefixtures("errors")
+
+
+@pytest.fixture(scope="module")
+def site(shop):
+    with serving(shop) as url:
+        yield url
+
+
+@pytest.fixture
+def visit(site, page):
+    def visit(path, state="", site=site, **scope):
+        page.goto(f"{site}/framed?{urlencode({'page': f'{path}?{urlencode(scope)}'})}#{state}")
+        return Viewer(page, framed=True).loaded()
+
+    return visit
+
+
+@pytest.fixture
+def own_store(tmp_path):
+    url = f"sqlite:///{tmp_path}/store.db"
+    with Store.open(url) as store, serving(url) as site:
+        yield store, site
+
+
+def test_sources_level_and_filters_change_what_is_drawn(visit):
+    viewer = visit("tab", dag_id="orders", task_id="sell", map_index="{MAP_INDEX}")
+    assert viewer.edges(".unresolved") == refs("RAW.RATES.RATE > MARTS.SALES.REVENUE")
+    customer = "STAGING.ORDERS.CUSTOMER > MARTS.SALES.CUSTOMER"
+    viewer.press("Direct")
+    viewer.expect_edges(refs(customer, "STAGING.PAID.AMOUNT > MARTS.SALES.REVENUE"))
+    viewer.press("Base")
+    viewer.expect_edges(
+        refs(
+            customer,
+            "STAGING.ORDERS.AMOUNT > MARTS.SALES.REVENUE",
+            "RAW.RATES.RATE > MARTS.SALES.REVENUE",
+        )
+    )
+    viewer.press("Tables")
+    viewer.expect_edges(
+        {(f"SHOP.{name}", "SHOP.MARTS.SALES") for name in ("STAGING.ORDERS", "RAW.RATES")}
+    )
+
+    viewer = visit("tab", dag_id="orders", task_id="stage")
+    expect(viewer.row("SHOP.RAW.ORDERS/IS_TEST")).to_have_count(0)
+    viewer.press("Filters")
+    viewer.expect_edges({("SHOP.RAW.ORDERS/IS_TEST", "SHOP.STAGING.ORDERS")}, ".indirect")
+
+
+def test_every_export_works_in_a_frame_that_may_not_download(visit):
+    viewer = visit("tab", dag_id="payroll", run_id=SECOND_RUN)
+    diagram = viewer.download("Mermaid")
+    assert diagram.count("-->") == 2
+    assert viewer.copied("Copy Mermaid") == diagram
+    assert len(json.loads(viewer.download("JSON"))["edges"]) == 2
+    assert len(viewer.download("CSV").splitlines()) == 3
+    assert {"SALARY", "BONUS"} <= set(ElementTree.fromstring(viewer.download("SVG")).itertext())
+
+    viewer.press("Mermaid")
+    viewer(".picture image").wait_for()
+    assert viewer(".mermaid-pane pre").text_content() == diagram
+    assert "flowchart" in ElementTree.fromstring(viewer.download("SVG")).get("aria-roledescription")
+
+
+def test_copying_works_without_the_clipboard_api(visit, page):
+    page.add_init_script("if (window !== top) delete Navigator.prototype.clipboard")
+    assert visit("tab", dag_id="payroll").copied("Copy Mermaid").startswith("flowchart")
+
+
+def test_links_work_in_a_frame_that_may_not_open_or_leave(visit, page):
+    # Answered here, so that nothing is asked of Snowflake's host.
+    page.context.route("https://app.snowflake.com/**", lambda route: route.fulfill(body="ok"))
+    viewer = visit("tab", "view=queries", dag_id="reports")
+    query_id = viewer(".query-list code").text_content()
+    with page.context.expect_page() as opened:
+        viewer.root.get_by_role("link", name="Open", exact=True).click()
+    opened.value.wait_for_url(f"https://app.snowflake.com/acme/main/**/{query_id}/**")
+
+    with page.context.expect_page() as opened:
+        viewer.root.get_by_role("link", name="Open in a new tab").click()
+    expect(opened.value.locator(".query-list code")).to_have_text(query_id)
+
+    viewer.root.get_by_role("link", name="report [0]").click()
+    page.wait_for_url("**/dags/reports/runs/*/tasks/report/mapped/0/plugin/task-lineage")
+
+
+@pytest.mark.parametrize(
+    ("task_id", "words"),
+    [
+        ("waits", ["ACCESS_HISTORY", "UTC at the latest"]),
+        ("fails", ["failed", "wrote nothing"]),
+        ("reads", ["only read"]),
+        ("killed", ["Edges may be missing", "the task was killed"]),
+        ("never_ran", ["Nothing recorded"]),
+    ],
+)
+def test_each_outcome_explains_itself(visit, task_id, words):
+    shown = visit("tab", dag_id="troubles", task_id=task_id)("body").inner_text()
+    assert not [word for word in words if word not in shown]
+
+
+def test_a_waiting_tab_fills_in_by_itself(visit, page, own_store):
+    store, site = own_store
+    warehouse.ran(store, ("orders", "run", "waits"), state=QueryState.PENDING)
+    page.clock.install()
+    viewer = visit("tab", site=site, dag_id="orders")
+    assert not viewer.edges()
+    warehouse.ran(store, ("orders", "run", "report"), warehouse.REPORT)
+    page.clock.fast_forward("00:30")
+    viewer.expect_edges(refs("PAY.BONUSES.BONUS > REPORTS.COSTS.TOTAL"))
+    expect(viewer(".banner.waiting")).to_contain_text("at the latest")
+
+
+def test_a_missing_store_explains_itself_and_can_be_tried_again(visit, errors, tmp_path):
+    url = f"sqlite:///{tmp_path}/store.db"
+    with serving(url) as site:
+        viewer = visit("tab", site=site, dag_id="reports")
+        expect(viewer(".stage > .empty")).to_contain_text("store_conn_id")
+        with Store.open(url) as store:
+            warehouse.ran(store, ("reports", "run", "report"), warehouse.REPORT)
+        viewer.press("Try again")
+        viewer.expect_edges(refs("PAY.BONUSES.BONUS > REPORTS.COSTS.TOTAL"))
+    assert "503" in errors.pop()
+
+
+def test_without_the_libraries_the_edges_and_the_text_are_listed(visit, monkeypatch, tmp_path):
+    monkeypatch.setattr(npm, "VENDOR", tmp_path)
+    viewer = visit("tab", dag_id="payroll")
+    expect(viewer(".edge-list tbody tr")).to_have_count(2)
+    expect(viewer(".banner")).to_contain_text("snowlineage doctor")
+    viewer.press("Mermaid")
+    expect(viewer(".mermaid-pane pre")).to_contain_text("SALARY")
+
+
+def test_a_wide_table_folds_yet_any_column_can_be_found(visit):
+    viewer = visit("tab", dag_id="features")
+    rows = viewer('.column[data-ref^="SHOP.MARTS.FEATURES/"] .name')
+    assert rows.all_text_contents() == WIDE_COLUMNS[:16]
+    last = WIDE_COLUMNS[-1]
+    viewer.search(f"features.{last}")
+    viewer.expect_edges(refs(f"RAW.EVENTS.{last} > MARTS.FEATURES.{last}"), "[data-lit]")
+    expect(viewer.row(f"SHOP.MARTS.FEATURES/{last}")).to_be_in_viewport()
+    viewer('.fold[data-ref="SHOP.MARTS.FEATURES"]').click()
+    expect(rows).to_have_text(WIDE_COLUMNS)
+
+
+def test_the_explorer_expands_hop_by_hop_and_goes_back(visit, page):
+    viewer = visit("explore")
+    viewer.search("costs")
+    first = refs("PAY.BONUSES.BONUS > REPORTS.COSTS.TOTAL")
+    viewer.expect_edges(first)
+    viewer.press("Show one more hop upstream of SHOP.PAY.BONUSES")
+    second = refs(
+        "MARTS.SALES.REVENUE > PAY.BONUSES.BONUS", "PAY.SALARIES.SALARY > PAY.BONUSES.BONUS"
+    )
+    viewer.expect_edges(first | second)
+    # Nothing feeds SALARIES, so it has no button.
+    expect(viewer(".plus")).to_have_attribute(
+        "aria-label", "Show one more hop upstream of SHOP.MARTS.SALES"
+    )
+    assert len(viewer.download("CSV").splitlines()) == 4
+
+    page.reload()
+    viewer.expect_edges(first | second)
+    viewer.search("salaries")
+    viewer.expect_edges(refs("PAY.SALARIES.SALARY > PAY.BONUSES.BONUS"))
+    page.evaluate("history.back()")
+    viewer.expect_edges(first | second)
+
+
+def test_an_edge_shows_its_evidence_times_and_task(visit):
+    viewer = visit("explore", "name=staging.paid")
+    viewer(".surface .link.proven").dispatch_event("click")
+    shown = viewer(".panel").inner_text()
+    for words in ("proven", "2026-03-02 02:01 UTC", "2026-03-03 02:01 UTC", "orders › sell"):
+        assert words in shown
+
+
+def test_a_column_that_is_only_filtered_on_does_not_look_unused(visit):
+    viewer = visit("explore")
+    viewer.search("is_test")
+    viewer.expect_edges({("SHOP.RAW.ORDERS/IS_TEST", "SHOP.STAGING.ORDERS")}, ".indirect")
+    expect(viewer("footer")).to_contain_text("Plain readers")
+
+
+def test_a_near_miss_and_an_earlier_day(visit, errors):
+    viewer = visit("explore", "name=staging.orders.custommer")
+    assert "404" in errors.pop()
+    viewer.press("SHOP.STAGING.ORDERS.CUSTOMER")
+    today, monday = (
+        refs(f"RAW.ORDERS.{name} > STAGING.ORDERS.CUSTOMER") for name in ("BUYER", "EMAIL")
+    )
+    viewer.expect_edges(monday, ".retired")
+    assert today <= viewer.edges()
+    viewer.root.get_by_label("As of").fill("2026-03-02")
+    viewer.expect_edges(set(), ".retired")
+    assert viewer.edges("[data-lit=upstream]") == monday
+
+
+def test_the_keyboard_is_enough(visit, page):
+    viewer = visit("explore")
+    viewer("body").press("/")
+    page.keyboard.type("pay.bonuses")
+    page.keyboard.press("Enter")
+    viewer.row("SHOP.PAY.BONUSES").wait_for()
+    for _ in range(20):
+        if viewer(".surface:focus").count():
+            break
+        page.keyboard.press("Tab")
+    for key in ("ArrowDown", "ArrowDown", "ArrowRight"):
+        page.keyboard.press(key)
+    expect(viewer.row("SHOP.PAY.BONUSES/BONUS")).to_be_focused()
+    page.keyboard.press("Enter")
+    viewer.row("SHOP.RAW.ORDERS/CENTS").wait_for()
+    page.keyboard.press("ArrowRight")
+    expect(viewer.row("SHOP.REPORTS.COSTS/TOTAL")).to_be_focused()
+    page.keyboard.press("Escape")
+    expect(viewer(".panel")).to_be_hidden()
+
+
+def test_dragging_pans_without_selecting_and_the_wheel_zooms(visit, page):
+    viewer = visit("tab", dag_id="payroll")
+    row = viewer.row("SHOP.PAY.BONUSES/BONUS")
+    before = row.bounding_box()
+    page.mouse.move(before["x"] + 20, before["y"] + 10)
+    page.mouse.down()
+    page.mouse.move(before["x"] + 120, before["y"] + 10, steps=3)
+    page.mouse.up()
+    assert row.bounding_box()["x"] == pytest.approx(before["x"] + 100, abs=1)
+    expect(viewer(".panel")).to_be_hidden()
+    world = viewer(".stage > .camera .world")
+    transform = world.get_attribute("transform")
+    page.mouse.wheel(0, -200)
+    expect(world).not_to_have_attribute("transform", transform)
+    assert row.bounding_box()["width"] > before["width"] * 1.2
+
+
+def test_the_theme_follows_airflow(visit, page):
+    viewer = visit("tab", dag_id="payroll")
+    expect(viewer("body")).to_have_css("background-color", "rgb(255, 255, 255)")
+    page.evaluate("document.documentElement.className = 'dark'")
+    expect(viewer("body")).to_have_css("background-color", "rgb(22, 29, 45)")
+
+
+def test_cycles_end_and_a_stage_is_not_the_table_of_its_name(visit, own_store):
+    store, site = own_store
+    table = warehouse.column("S.A.X").dataset
+    stage = Dataset(table.parts, Space.STAGE)
+    load = Edge(Column(stage, WHOLE), Column(table, WHOLE), Basis.RECORDED)
+    cycle = [("S.A.X", "S.B.X"), ("S.B.X", "S.C.X"), ("S.C.X", "S.A.X"), ("S.C.X", "S.C.X")]
+    flows = [*warehouse.flows_of(cycle), Flow(table, edges=frozenset({load}))]
+    warehouse.ran(store, ("loops", "run", "task"), *flows)
+    viewer = visit("tab", site=site, dag_id="loops")
+    viewer.row("SHOP.S.B/X").click()
+    wanted = refs(*map(" > ".join, cycle)) | {("stage:SHOP.S.A", "SHOP.S.A")}
+    viewer.expect_edges(wanted, "[data-lit]")
+
+
+def test_awkward_names_survive_the_search_the_panel_and_the_address(visit, page, own_store):
+    store, site = own_store
+    source = ("D/B", "a&b=c#d", '<img src=x onerror="alert(1)">', "50% + é")
+    warehouse.ran(store, ("d", "r", "<b>t</b>"), *warehouse.flows_of([(source, "S.T.C")]))
+    viewer = visit("explore", site=site)
+    viewer.search("50%")
+    expect(viewer(".panel h2")).to_have_text(source[-1])
+    page.reload()
+    expect(viewer(".panel h2")).to_have_text(source[-1])
+    expect(viewer(".panel a")).to_have_text("d › <b>t</b>")
+    expect(viewer(".surface .link[data-lit]")).to_have_count(1)
+    expect(viewer("img")).to_have_count(0)
