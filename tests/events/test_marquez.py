@@ -213,7 +213,7 @@ def test_a_name_that_marquez_cannot_hold_arrives_under_a_stand_in(marquez, datas
 
 @pytest.mark.parametrize(
     "name",
-    ["DB.S.A#1", "1DB.S.A", "DB.S.A:1", "DB.S.a/b%2F", LONG[:600]],
+    ["DB.S.A#1", "1DB.S.A", "DB.S.A:1", "DB.S.a/b%2F", LONG[:666], LONG[:261]],
     ids=lambda name: name[:12],
 )
 def test_we_know_which_names_marquez_cannot_look_up(marquez, name):

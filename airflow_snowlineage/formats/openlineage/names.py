@@ -67,15 +67,16 @@ def full_name(dataset: Dataset) -> str:
     return {Space.STAGE: f"@{name}", Space.FUNCTION: f"{name}()"}.get(dataset.space, name)
 
 
-def storable(name: str) -> str:
+def storable(name: str, most_bytes: int = _MOST_BYTES) -> str:
     """The name itself, or a stand-in where Marquez could not store it or could not return it.
 
     One such name would cost every edge of its event, or every answer that comes near it.
     """
     encoded = name.encode(errors="replace")
-    if len(encoded) <= _MOST_BYTES and name.strip() and not _LINE_BREAK_OR_NUL.search(name):
+    if len(encoded) <= most_bytes and name.strip() and not _LINE_BREAK_OR_NUL.search(name):
         return name
-    return f"{_LINE_BREAK_OR_NUL.sub(' ', name)[:240]}~{hashlib.sha256(encoded).hexdigest()[:12]}"
+    start = _LINE_BREAK_OR_NUL.sub(" ", encoded[:240].decode(errors="ignore"))
+    return f"{start}~{hashlib.sha256(encoded).hexdigest()[:12]}"
 
 
 def can_look_up(dataset_name: str) -> bool:

@@ -17,6 +17,7 @@ from airflow_snowlineage.formats.openlineage.names import full_name, storable
 from airflow_snowlineage.lineage.model import WHOLE, Basis, Column, Dataset, Flow, Write
 
 _RUN_IDS = uuid.UUID("5b0c6f1e-3d47-4f0b-9a55-6c1f0e8d27a4")
+_MOST_JOB_BYTES = 800  # Marquez puts a job's name into one index entry twice.
 _CUT_SHORT = "Snowflake cut the row short, so edges may be missing."
 
 Link = tuple[Column, Column]
@@ -189,7 +190,7 @@ class _Draft:
             run_id=str(
                 uuid.uuid5(_RUN_IDS, msgspec.json.encode((account, identity, job_name)).decode())
             ),
-            job_name=storable(job_name),
+            job_name=storable(job_name, _MOST_JOB_BYTES),
             started_at=started_at,
             ended_at=max(write.at for write in self.writes),
             query_ids=query_ids,
