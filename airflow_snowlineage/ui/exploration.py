@@ -13,13 +13,13 @@ from fastapi import APIRouter, Query, Response
 from pydantic import Field
 
 from airflow_snowlineage.catalog.answers import Match, Trace, UnresolvedNameError
-from airflow_snowlineage.catalog.catalog import Catalog
+from airflow_snowlineage.catalog.catalog import EDGE_LIMIT, Catalog
 from airflow_snowlineage.catalog.documents import Document, match_document, to_document
 from airflow_snowlineage.errors import InputError
 from airflow_snowlineage.lineage.model import WHOLE, Column, Dataset, Graph, Sources, Space
 from airflow_snowlineage.lineage.names import spell
 from airflow_snowlineage.ui.readers import ReadersCatalog
-from airflow_snowlineage.ui.replies import GraphOptions, as_of_time, graph_reply
+from airflow_snowlineage.ui.replies import GraphOptions, answer_reply, as_of_time, json_reply
 
 router = APIRouter()
 
@@ -59,11 +59,11 @@ def explore(ask: Annotated[_Explore, Query()], catalog: ReadersCatalog) -> Respo
             continue  # A shared address may name what this user may not see, or what is gone.
 
     merged = _merge(traces, walker.columns(traces))
+    if ask.to != "json":
+        return answer_reply(merged, ask, start.name)
     document = to_document(merged)
     del document["direction"], document["frontier"]
-    if ask.to == "json":
-        document["expandable"] = walker.expandable(traces, merged)
-    return graph_reply(merged.graph, document, ask, start.name)
+    return json_reply(document | {"expandable": walker.expandable(traces, merged)})
 
 
 def _parse_step(text: str) -> _Step:
@@ -96,8 +96,8 @@ class _Walker:
             if len(order) < len(wanted):
                 # No walk saw them all, but one that starts at the table does.
                 table = Match(spell(dataset), traces[0].start.account, Column(dataset, WHOLE))
-                order = self._hop(table, "upstream", limit=1).graph.columns[dataset]
-            known = dict.fromkeys(chain(order, *seen[dataset]))
+                order = self._hop(table, "upstream", EDGE_LIMIT).graph.columns[dataset]
+            known = dict.fromkeys(chain(order, sorted(wanted)))
             columns[dataset] = tuple(name for name in known if name in wanted)
         return columns
 

@@ -16,7 +16,13 @@ from airflow_snowlineage.errors import InputError
 from airflow_snowlineage.lineage.model import Sources
 from airflow_snowlineage.store.records import Scope
 from airflow_snowlineage.ui.readers import CurrentReader, Reader, ReadersCatalog
-from airflow_snowlineage.ui.replies import GraphOptions, Strict, as_of_time, graph_reply, json_reply
+from airflow_snowlineage.ui.replies import (
+    GraphOptions,
+    Strict,
+    answer_reply,
+    as_of_time,
+    json_reply,
+)
 
 router = APIRouter()
 
@@ -73,7 +79,7 @@ def show(
     )
     shown = _without_forbidden_sql(shown, ask.dag_id, reader)
     title = " ".join(filter(None, (ask.dag_id, ask.run_id, ask.task_id)))
-    return graph_reply(shown.graph, to_document(shown), ask, title)
+    return answer_reply(shown, ask, title)
 
 
 @router.get("/upstream")
@@ -86,7 +92,7 @@ def upstream(ask: Annotated[_Upstream, Query()], catalog: ReadersCatalog) -> Res
         as_of=as_of_time(ask.as_of),
         limit=ask.limit,
     )
-    return graph_reply(trace.graph, to_document(trace), ask, f"Upstream of {trace.start.name}")
+    return answer_reply(trace, ask, f"Upstream of {trace.start.name}")
 
 
 @router.get("/downstream")
@@ -107,7 +113,7 @@ def downstream(ask: Annotated[_Downstream, Query()], catalog: ReadersCatalog) ->
         answer = catalog.reruns(
             ask.name, parse_time(ask.since), account=ask.account, limit=ask.limit
         )
-    return graph_reply(answer.graph, to_document(answer), ask, f"Downstream of {answer.start.name}")
+    return answer_reply(answer, ask, f"Downstream of {answer.start.name}")
 
 
 @router.get("/search")
@@ -124,7 +130,7 @@ def diff(ask: Annotated[_Diff, Query()], catalog: ReadersCatalog) -> Response:
     found = catalog.diff(
         before, after, ask.sources, dag_id=ask.dag_id, task_id=ask.task_id, limit=ask.limit
     )
-    return graph_reply(found.graph, to_document(found), ask, f"{found.before} to {found.after}")
+    return answer_reply(found, ask, f"{found.before} to {found.after}")
 
 
 def _without_forbidden_sql(shown: Shown, dag_id: str, reader: Reader) -> Shown:

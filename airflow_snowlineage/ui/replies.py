@@ -9,13 +9,14 @@ import msgspec
 from fastapi import Response
 from pydantic import BaseModel, ConfigDict
 
-from airflow_snowlineage.catalog.documents import Document
+from airflow_snowlineage.catalog.answers import Diff, Reruns, Shown, Trace
+from airflow_snowlineage.catalog.documents import Document, to_document
+from airflow_snowlineage.catalog.levels import by_table
+from airflow_snowlineage.catalog.sheets import to_sheet
 from airflow_snowlineage.catalog.times import parse_time
-from airflow_snowlineage.formats.csv import to_csv
 from airflow_snowlineage.formats.html import to_html
 from airflow_snowlineage.formats.mermaid import to_mermaid
-from airflow_snowlineage.lineage.graph import table_level
-from airflow_snowlineage.lineage.model import Graph, Sources
+from airflow_snowlineage.lineage.model import Sources
 
 
 class Strict(BaseModel):
@@ -39,17 +40,22 @@ def json_reply(document: Document) -> Response:
     return Response(msgspec.json.encode(document), media_type="application/json")
 
 
-def graph_reply(graph: Graph, document: Document, options: GraphOptions, title: str) -> Response:
+def answer_reply(
+    answer: Trace | Reruns | Diff | Shown, options: GraphOptions, title: str
+) -> Response:
+    """The same text as the command prints for these options."""
+    if options.level == "table" and isinstance(answer, Trace | Shown):
+        answer = by_table(answer)
     match options.to:
         case "json":
-            return json_reply(document)
+            return json_reply(to_document(answer))
         case "mermaid":
-            return _file(to_mermaid(graph, options.level, options.show_indirect), "plain", "mmd")
+            diagram = to_mermaid(answer.graph, options.level, options.show_indirect)
+            return _file(diagram, "plain", "mmd")
         case "csv":
-            shown = table_level(graph) if options.level == "table" else graph
-            return _file(to_csv(shown, options.show_indirect), "csv", "csv")
+            return _file(to_sheet(answer, show_indirect=options.show_indirect), "csv", "csv")
         case "html":
-            return _file(to_html(graph, title, document), "html", "html")
+            return _file(to_html(answer.graph, title, to_document(answer)), "html", "html")
 
 
 def _file(text: str, subtype: str, suffix: str) -> Response:

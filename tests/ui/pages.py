@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect
 
-expect.set_options(timeout=int(__import__("os").environ.get("UIT", 90_000)))
+expect.set_options(timeout=90_000)
 
 
 class Viewer:
@@ -63,24 +63,25 @@ def refs(*paths):
     return {tuple("SHOP." + "/".join(end.rsplit(".", 1)) for end in pair) for pair in ends}
 
 
-def log_in(page, url, user, password):
+def log_in(page, errors, url, user, password):
     page.goto(url)
     page.locator("input[name=username]").fill(user)
     page.locator("input[name=password]").fill(password)
+    errors.clear()  # Airflow's page finds out that it needs a login by being refused.
     page.locator("input[name=password]").press("Enter")
     page.get_by_role("link", name="Lineage").wait_for()
 
 
 @pytest.fixture
 def errors(page):
-    """What our pages put on the console. Any left in the list at the end fails the test."""
+    """The errors on the console. Any left in the list at the end fails the test."""
     found = []
 
     def note(message):
-        if message.type == "error" and "/static/assets/" not in message.location["url"]:
+        if message.type == "error":
             found.append(f"{message.text} at {message.location['url']}")
 
     page.context.on("console", note)
     page.context.on("weberror", lambda error: found.append(error.error.stack))
     yield found
-    assert not found
+    assert not found, found

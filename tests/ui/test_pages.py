@@ -8,7 +8,7 @@ import pytest
 from playwright.sync_api import expect
 
 from airflow_snowlineage.formats.viewer import npm
-from airflow_snowlineage.lineage.model import WHOLE, Basis, Column, Dataset, Edge, Flow, Space
+from airflow_snowlineage.lineage.model import WHOLE, Basis, Column, Dataset, Edge, Space
 from airflow_snowlineage.store.records import QueryState
 from airflow_snowlineage.store.store import Store
 from tests.ui import warehouse
@@ -218,7 +218,7 @@ def test_a_near_miss_and_an_earlier_day(visit, errors):
 
 def test_the_keyboard_is_enough(visit, page):
     viewer = visit("explore")
-    viewer("body").press("/")
+    expect(viewer.root.get_by_role("combobox")).to_be_focused()
     page.keyboard.type("pay.bonuses")
     page.keyboard.press("Enter")
     viewer.row("SHOP.PAY.BONUSES").wait_for()
@@ -235,6 +235,8 @@ def test_the_keyboard_is_enough(visit, page):
     expect(viewer.row("SHOP.REPORTS.COSTS/TOTAL")).to_be_focused()
     page.keyboard.press("Escape")
     expect(viewer(".panel")).to_be_hidden()
+    page.keyboard.press("/")
+    expect(viewer.root.get_by_role("combobox")).to_be_focused()
 
 
 def test_dragging_pans_without_selecting_and_the_wheel_zooms(visit, page):
@@ -267,7 +269,8 @@ def test_cycles_end_and_a_stage_is_not_the_table_of_its_name(visit, own_store):
     stage = Dataset(table.parts, Space.STAGE)
     load = Edge(Column(stage, WHOLE), Column(table, WHOLE), Basis.RECORDED)
     cycle = [("S.A.X", "S.B.X"), ("S.B.X", "S.C.X"), ("S.C.X", "S.A.X"), ("S.C.X", "S.C.X")]
-    flows = [*warehouse.flows_of(cycle), Flow(table, edges=frozenset({load}))]
+    flows = [warehouse.flow([load, warehouse.edge(*cycle[2])])]
+    flows += warehouse.flows_of([*cycle[:2], cycle[3]])
     warehouse.ran(store, ("loops", "run", "task"), *flows)
     viewer = visit("tab", site=site, dag_id="loops")
     viewer.row("SHOP.S.B/X").click()

@@ -81,7 +81,7 @@ def open_tab(page, route):
 
 
 def test_each_tab_is_reached_by_clicking(airflow, page, errors):
-    log_in(page, airflow.url, "admin", airflow.password)
+    log_in(page, errors, airflow.url, "admin", airflow.password)
     page.get_by_role("link", name="Dags", exact=True).first.click()
     page.get_by_role("link", name="orders", exact=True).click()
     open_tab(page, "dag-lineage").expect_edges(STAGE | SELL)
@@ -104,7 +104,7 @@ def test_each_tab_is_reached_by_clicking(airflow, page, errors):
 
 
 def test_a_column_is_traced_across_dags_shared_and_followed_to_its_task(airflow, page, errors):
-    log_in(page, airflow.url, "admin", airflow.password)
+    log_in(page, errors, airflow.url, "admin", airflow.password)
     page.get_by_role("link", name="Lineage").click()
     viewer = Viewer(page, framed=True).loaded()
     viewer.search("staging.orders")
@@ -190,7 +190,8 @@ def test_sql_is_only_for_those_who_may_read_the_logs(airflow):
 
 
 def test_the_explorer_stops_at_a_hidden_dag(airflow, page):
-    log_in(page, airflow.url, "analyst", airflow.password)
+    # Airflow's own home page is refused much for this user, so the console is not judged.
+    log_in(page, [], airflow.url, "analyst", airflow.password)
     # An address that an admin shared, with a hidden table expanded.
     state = {"name": "SHOP.MARTS.SALES.REVENUE", "downstream": "SHOP.PAY.SALARIES"}
     page.goto(f"{airflow.url}/plugin/lineage#{urlencode(state)}")

@@ -86,7 +86,11 @@ const reload = keepAnswered({ address, route: EXPLORE, parameters: question, sho
 function show(found) {
   answer = found;
   day.value = address.get("as_of") ?? "";
-  if (!answer) return viewer.explain(WELCOME);
+  if (!answer) {
+    viewer.explain(WELCOME);
+    document.querySelector(".search input").focus();
+    return;
+  }
   const isBare = !["edges", "object_edges", "indirect"].some((list) => answer[list].length);
   const bare = "No edge is on record, which does not show that it is unused: see the note below.";
   viewer.show(answer, { banners: [isBare && { tone: "info", title: legible(answer.start.text), text: bare }] });

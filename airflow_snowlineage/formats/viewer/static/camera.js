@@ -16,6 +16,7 @@ export class Camera {
   y = 0;
   scale = 1;
   size = { width: 1, height: 1 };
+  view = new DOMRect();
   world = svg("g", { class: "world" });
   onMove = () => {};
   #glide = null;
@@ -42,13 +43,19 @@ export class Camera {
     // The click that ends a drag must not select anything.
     on("click", (event) => this.#travel > DRAG_THRESHOLD && event.stopPropagation(), true);
     this.element.addEventListener("keydown", (event) => this.#key(event));
+    new ResizeObserver(() => {
+      this.measure();
+      this.onMove();
+    }).observe(this.element);
   }
 
-  get view() {
-    return this.element.getBoundingClientRect();
+  /** Note how much room there is. Doing so lays the page out, so it is not done at each move. */
+  measure() {
+    this.view = this.element.getBoundingClientRect();
   }
 
   show(element, size) {
+    this.measure();
     this.world.replaceChildren(element);
     this.size = size;
   }
@@ -72,6 +79,7 @@ export class Camera {
   }
 
   zoom(factor, around) {
+    this.measure();
     const { view } = this;
     const x = around ? around.clientX - view.left : view.width / 2;
     const y = around ? around.clientY - view.top : view.height / 2;

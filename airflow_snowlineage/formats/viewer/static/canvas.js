@@ -32,7 +32,8 @@ export class Canvas {
     const old = this.#drawn;
     const isSame = old?.graph === graph && this.scene.signature === scene.signature;
     const known = new Set(this.scene?.boxes.map((box) => box.table.ref));
-    if (!isSame) this.#redraw(scene);
+    if (isSame) this.camera.measure();
+    else this.#redraw(scene);
     lightScene(this.scene, lit, subject);
     this.camera.surface.classList.toggle("tracing", lit.size > 0);
     this.#minimap.show(this.scene.boxes);

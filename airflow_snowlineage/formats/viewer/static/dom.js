@@ -21,8 +21,15 @@ function dress(element, attributes, children) {
     if (typeof value === "function") element.addEventListener(name.slice("on".length), value);
     else if (value !== false && value != null) element.setAttribute(name, value === true ? "" : value);
   }
-  for (const child of children.flat(Infinity)) if (child) element.append(child);
+  appendAll(element, children);
   return element;
+}
+
+function appendAll(element, children) {
+  for (const child of children) {
+    if (Array.isArray(child)) appendAll(element, child);
+    else if (child) element.append(child);
+  }
 }
 
 const ICONS = {
@@ -81,7 +88,8 @@ export function pagedTable(headings, items, toRow, pageSize = 500) {
 }
 
 export function counted(count, noun, plural = `${noun}s`) {
-  return `${count.toLocaleString("en")} ${count === 1 ? noun : plural}`;
+  const grouped = `${count}`.replace(/\B(?=(\d{3})+$)/g, ",");
+  return `${grouped} ${count === 1 ? noun : plural}`;
 }
 
 /** In UTC, as in the server's sentences and the command's output. */

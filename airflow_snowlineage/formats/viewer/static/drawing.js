@@ -7,24 +7,33 @@ import { legible, spell } from "./names.js";
 const PADDING = 12;
 const MIN_WIDTH = 132;
 const MAX_WIDTH = 300;
+const CROWD = 400;
 const FONTS = { title: "600 13px", place: "10.5px", column: "12px", kind: "600 9px" };
-
-const ruler = document.createElement("canvas").getContext("2d");
 
 /** Lay the scene out and draw it. `expansions(table)` names the sides that get a plus button. */
 export function drawScene(scene, expansions) {
   const family = getComputedStyle(document.body).fontFamily;
-  const measure = (text, font) => {
-    if (ruler.role !== font) [ruler.font, ruler.role] = [`${FONTS[font]} ${family}`, font];
-    return ruler.measureText(text).width;
-  };
+  const rulers = Object.fromEntries(
+    Object.entries(FONTS).map(([role, font]) => [role, rulerFor(`${font} ${family}`)]),
+  );
+  const measure = (text, role) => rulers[role](text);
   for (const box of scene.boxes) setLabels(box, measure);
   const size = layOut(scene);
   for (const link of scene.links) link.to[link.entersRight ? "fedRight" : "fedLeft"] = true;
 
-  const links = svg("g", { class: "links" }, scene.links.map(drawLink));
+  const isCrowded = scene.links.length > CROWD;
+  const links = svg("g", {}, scene.links.map((link) => drawLink(link, isCrowded)));
   const boxes = scene.boxes.map((box) => drawBox(box, expansions(box.table)));
   return { element: svg("g", {}, links, boxes), ...size };
+}
+
+function rulerFor(font) {
+  const context = Object.assign(document.createElement("canvas").getContext("2d"), { font });
+  const widths = new Map();
+  return (text) => {
+    if (!widths.has(text)) widths.set(text, context.measureText(text).width);
+    return widths.get(text);
+  };
 }
 
 function setLabels(box, measure) {
@@ -61,17 +70,18 @@ function shorten(text, room, widthOf) {
   return "…";
 }
 
-function drawLink(link) {
-  link.element = svg(
-    "g",
-    {
-      class: `link ${link.evidence} ${link.change ?? ""} ${link.edges.length > 1 ? "bundle" : ""}`,
-      "data-source": link.from.node.ref,
-      "data-target": link.to.node.ref,
-    },
-    svg("path", { class: "reach", d: link.path }),
-    svg("path", { class: "line", d: link.path }),
-  );
+function drawLink(link, isCrowded) {
+  const classes = ["link", link.evidence, link.change, link.edges.length > 1 && "bundle"];
+  const marks = {
+    class: classes.filter(Boolean).join(" "),
+    "data-source": link.from.node.ref,
+    "data-target": link.to.node.ref,
+  };
+  // A wide, unseen twin makes a thin line easy to click. In a crowd it would only cover others.
+  const twin = !isCrowded && svg("path", { class: "reach", d: link.path });
+  link.element = twin
+    ? svg("g", marks, twin, svg("path", { d: link.path }))
+    : svg("path", { ...marks, d: link.path });
   link.element.link = link;
   return link.element;
 }
@@ -174,6 +184,7 @@ export function lightScene(scene, lit, subject) {
       mark(row.element, litRows.get(row));
     }
     mark(box.element, box.rows.some((row) => litRows.has(row)) && "path");
-    box.element.classList.toggle("subject", box.table === subject?.table);
+    const isSingledOut = box.table === subject?.table || lit.get(box.table) === "selected";
+    box.element.classList.toggle("subject", isSingledOut);
   }
 }

@@ -33,7 +33,7 @@ export function legendOf(links) {
   return Object.keys(MEANINGS)
     .filter((name) => drawn.has(name))
     .map((name) => {
-      const line = svg("g", { class: `link ${name}` }, svg("path", { class: "line", d: "M1 5h22" }));
+      const line = svg("path", { class: `link ${name}`, d: "M1 5h22" });
       const sample = svg("svg", { width: 24, height: 10, "aria-hidden": "true" }, line);
       return html("span", { title: MEANINGS[name] }, sample, WORDS[name] ?? name);
     });

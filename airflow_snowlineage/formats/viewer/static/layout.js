@@ -7,7 +7,9 @@ const MARGIN = 28;
 const LANE_PITCH = 2.5;
 const LANE_MAX = 22;
 // dagre slows sharply with the edges that it must route, so it gets only the heaviest.
-const ROUTED_PAIRS = 250;
+const ROUTED_PAIRS = 150;
+// Its best ranking is also its slowest.
+const MANY_TABLES = 60;
 
 /** Give every box x, y and height, every row y and height, and every link a path. */
 export function layOut(scene) {
@@ -18,8 +20,9 @@ export function layOut(scene) {
   const sketch = new dagre.graphlib.Graph();
   // The more links there are, the more room they need to be told apart.
   const ranksep = Math.min(64 + scene.links.length / 2, 140);
+  const ranker = scene.boxes.length > MANY_TABLES ? "tight-tree" : "network-simplex";
   const spacing = { nodesep: hasRows ? 22 : 14, edgesep: 10, ranksep };
-  sketch.setGraph({ rankdir: "LR", marginx: MARGIN, marginy: MARGIN, ...spacing });
+  sketch.setGraph({ rankdir: "LR", marginx: MARGIN, marginy: MARGIN, ranker, ...spacing });
   scene.boxes.forEach((box, index) => {
     box.id = `n${index}`;
     sketch.setNode(box.id, { width: box.width, height: box.height });

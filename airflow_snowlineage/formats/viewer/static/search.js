@@ -11,6 +11,7 @@ export function searchBox({ label, find, choose, delay = 0 }) {
   let matches = [];
   let active = 0;
   let timer = null;
+  let listedFor = null;
   const list = html("div", { class: "popover", id: "matches", role: "listbox", hidden: true });
   const field = html("input", {
     type: "search",
@@ -35,12 +36,11 @@ export function searchBox({ label, find, choose, delay = 0 }) {
   }
 
   async function search() {
-    timer = null;
     const text = field.value.trim();
     if (!text) return open(false);
     const found = await Promise.resolve(find(text)).catch((error) => ({ matches: [], error }));
     if (text !== field.value.trim()) return;
-    matches = found.matches;
+    [matches, listedFor] = [found.matches, text];
     const note = matches.length ? found.cut && "Keep typing to narrow this." : "Nothing matches.";
     const words = found.error?.message ?? note;
     fill(list, matches.map(option), words && html("p", { class: "muted" }, words));
@@ -72,6 +72,7 @@ export function searchBox({ label, find, choose, delay = 0 }) {
   }
 
   function pick(match) {
+    clearTimeout(timer);
     field.value = "";
     open(false);
     choose(match);
@@ -87,7 +88,7 @@ export function searchBox({ label, find, choose, delay = 0 }) {
       else activate(active + (event.key === "ArrowDown" ? 1 : -1));
     } else if (event.key === "Enter") {
       // Someone who types fast means what they typed, not the list from a moment ago.
-      if (timer || list.hidden) {
+      if (list.hidden || listedFor !== field.value.trim()) {
         clearTimeout(timer);
         await search();
       }
