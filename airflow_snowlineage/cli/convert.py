@@ -14,7 +14,7 @@ from airflow_snowlineage.cli.inputs import Inputs, encoding_option, files_argume
 from airflow_snowlineage.cli.options import tell
 from airflow_snowlineage.lineage import graph as graphs
 from airflow_snowlineage.lineage.model import Sources, Write
-from airflow_snowlineage.lineage.names import resolve_name, spell
+from airflow_snowlineage.lineage.names import resolve_name
 from airflow_snowlineage.lineage.statements import extract
 from airflow_snowlineage.lineage.timeline import Timeline
 
@@ -115,8 +115,13 @@ def convert(
     if views_file and not columns_file:
         tell("view definitions can be used only with their columns. Add --columns FILE.")
     timeline = Timeline(keep_transient=keep_transient)
+    rows_cut_short = 0
     for row in inputs.rows():
-        timeline.add(extract(row, views))
+        statement = extract(row, views)
+        rows_cut_short += statement.shape.incomplete
+        timeline.add(statement)
+    if rows_cut_short:
+        tell(f"Snowflake cut {rows_cut_short:,} of the rows short, so edges may be missing.")
 
     text: str | Iterable[str]
     if to == "openlineage":
@@ -127,8 +132,6 @@ def convert(
             graph = graphs.focus(graph, name, depth, direction)
         elif not graph.edges:
             tell("no lineage: OBJECTS_MODIFIED names no source for any lasting object.")
-        for dataset in sorted(graph.incomplete):
-            tell(f"Snowflake cut a row short, so edges into {spell(dataset)} may be missing.")
         text = options.render_graph(graph, to, level=level, show_indirect=show_indirect)
     options.write_output(text, output)
     inputs.finish()

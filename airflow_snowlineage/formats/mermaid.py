@@ -61,8 +61,8 @@ _MEANINGS: dict[str, str] = {
     _INDIRECT: "dot: filter or join only",
 }
 _INCOMPLETE = "red: may lack edges"
+_LETTER_WIDTH = 10  # Pixels, for a capital in the default font.
 _SMALL = "font-size:12px"
-_SPACING = '%%{init: {"flowchart": {"nodeSpacing": 32, "padding": 10}}}%%'
 
 _Link = tuple[Column, Column, str]
 
@@ -91,13 +91,25 @@ def draw(graph: Graph, level: str | None = None, show_indirect: bool = False) ->
     links: list[_Link] = [(source, target, why) for (source, target), why in graph.edges.items()]
     if show_indirect:
         links += [(source, Column(target, WHOLE), _INDIRECT) for source, target in graph.indirect]
-    text = "\n  ".join(["flowchart LR", _SPACING, *_Chart(graph, links).lines(notes)]) + "\n"
+    text = "\n  ".join(["flowchart LR", _spacing(graph), *_Chart(graph, links).lines(notes)]) + "\n"
     if len(links) > _MAX_EDGES or len(text) > _MAX_CHARACTERS:
         notices.append(
             f"the diagram has {len(links):,} edges and {len(text):,} characters, and Mermaid may "
             f"refuse more than {_MAX_EDGES} or {_MAX_CHARACTERS:,}. Narrow it, or use --to html."
         )
     return Diagram(text, tuple(notices))
+
+
+def _spacing(graph: Graph) -> str:
+    """Mermaid 11 widens a box to its title after the layout, so leave room between the boxes."""
+    overhangs = (
+        _LETTER_WIDTH * (len(spell(dataset)) - max(map(len, columns))) - 70
+        for dataset, columns in graph.columns.items()
+        if columns
+    )
+    gap = min(max([50, *overhangs]), 600)
+    layout = f'"nodeSpacing": 32, "rankSpacing": {gap}, "padding": 10'
+    return '%%{init: {"flowchart": {' + layout + "}}}%%"
 
 
 class _Chart:

@@ -177,7 +177,11 @@ class TestViewsAndColumns:
     def test_events_warn_until_they_have_an_account_and_columns(self, rows):
         bare = convert(rows, "--to", "openlineage")
         assert re.search("placeholder.*--account.*\n.*partial.*--columns", bare.stderr)
-        columns = save([c | {"TABLE_ID": "1,024.0"} for c in self.columns], "c")
+        respelled = [
+            c | {"TABLE_ID": "1,024.0", "ORDINAL_POSITION": f"{c['ORDINAL_POSITION']:E}"}
+            for c in self.columns
+        ]
+        columns = save(respelled, "c")
         full = convert(rows, "--to", "openlineage", "--account", "org-acct", "--columns", columns)
         assert (full.exit_code, full.stderr) == (0, "")
         events = [json.loads(line) for line in full.stdout.splitlines()]
@@ -196,6 +200,12 @@ def test_a_broken_row_is_reported_and_the_rest_converts():
     first, last = convert(rows).stderr.splitlines()
     assert first.startswith("snowlineage: rows: line 2: ")
     assert "1 row could not be read" in last
+
+
+@pytest.mark.parametrize("to", ["mermaid", "csv", "openlineage"])
+def test_a_row_that_snowflake_cut_short_is_mentioned(to):
+    result = convert(save([*CHAIN, copy(9, "D.S.A", "TRUNCATED")]), "--to", to)
+    assert (result.exit_code, "cut 1 of the rows short" in result.stderr) == (0, True)
 
 
 def test_rows_with_no_lineage_say_so():
@@ -224,7 +234,7 @@ UNUSABLE = {
     "sql-error": ("002003 (02000): SQL compilation error:\nObject", "error from Snowflake"),
     "workbook": (b"PK\x03\x04rest", "save it as CSV"),
     "bad-gzip": (b"\x1f\x8b" + bytes(40), "gzip data is damaged.*Download"),
-    "deep": ("[" * 100_000, "no row could be read|nested too deeply"),
+    "deep": ("[" * 100_000, "nested too deeply.*Export again"),
 }
 
 

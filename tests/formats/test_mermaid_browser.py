@@ -38,7 +38,9 @@ DRAW = """async text => {
         const lines = [...shape.querySelectorAll("text > tspan")];
         labels[id] = (lines.length ? lines : [shape]).map(line => line.textContent);
     }
-    return {labels, arrows: document.querySelectorAll(".flowchart-link").length};
+    const boxes = [...document.querySelectorAll("g.cluster > rect")]
+        .map(box => box.getBoundingClientRect().toJSON());
+    return {labels, boxes, arrows: document.querySelectorAll(".flowchart-link").length};
 }"""
 
 
@@ -105,6 +107,13 @@ def test_every_kind_of_object_is_drawn(render):
     graph = graph_of(edges, kinds={column(kind).dataset: kind for kind in kinds})
     labels = assert_drawn_exactly(render, graph)["labels"]
     assert [" ".join(labels[f"kind{n}"]) for n in range(len(kinds))] == sorted(kinds)
+
+
+def test_long_titles_over_short_columns_do_not_collide(render):
+    ends = [column(f"INTERMEDIATE_ORDER_ITEMS_WITH_DISCOUNTS_{n}", "ID") for n in range(3)]
+    boxes = render(to_mermaid(graph_of([(ends[0], ends[1]), (ends[1], ends[2])])))["boxes"]
+    first, second, third = sorted(boxes, key=lambda box: box["left"])
+    assert first["right"] < second["left"] < second["right"] < third["left"]
 
 
 def test_names_made_of_mermaids_own_syntax_read_back(render):

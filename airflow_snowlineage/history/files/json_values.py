@@ -8,6 +8,7 @@ from typing import TypeVar
 
 import msgspec
 
+from airflow_snowlineage.errors import InputError
 from airflow_snowlineage.history.files import records
 from airflow_snowlineage.history.files.records import Broken, Layout, Record, is_chatter
 
@@ -26,6 +27,8 @@ _UNINDENTED_VALUE = re.compile(rb"(?<=\n)[\[{]")
 _ALONE_ON_ITS_LINE = re.compile(rb"[\[{][ \t]*\n")
 _WRAPPER = re.compile(rb'\{\s*"(?i:data|rows|results?|records|items)"\s*:\s*\[')
 _LOOKAHEAD = 1024
+_MAX_ARRAYS_AROUND_ROWS = 950
+_TOO_DEEP = "its JSON is nested too deeply to be a row."
 
 
 class _MalformedError(Exception):
@@ -43,6 +46,8 @@ def read_json(
     while sign := window.next_sign():
         line = window.line
         if sign == b"[":
+            if len(closers) == _MAX_ARRAYS_AROUND_ROWS:
+                raise InputError(f"line {line}: {_TOO_DEEP} {layout.fix}")
             closers += b"]"
             window.step(1)
         elif sign in b"]}" and (closers.endswith(sign) or lost_track):
@@ -52,6 +57,7 @@ def read_json(
             if not window.skip_chatter():
                 yield Broken(line, "this is not a JSON object.")
                 lost_track = True
+                closers.clear()  # What is skipped may hold their ends.
                 window.skip_to(_next_row(first_keys, by_line=True))
         elif not closers and (wrapper := window.match(_WRAPPER)):
             closers += b"}]"
@@ -64,6 +70,7 @@ def read_json(
             except _MalformedError as error:
                 yield Broken(line, str(error))
                 lost_track = True
+                closers.clear()
                 by_line = not window.match(_ALONE_ON_ITS_LINE)
                 window.skip_to(_next_row(first_keys, by_line=by_line))
     if closers and not lost_track:
@@ -190,7 +197,7 @@ class _Window:
             try:
                 _ANY.decode(rest)
             except RecursionError:
-                raise _MalformedError("its JSON is nested too deeply to be a row.") from None
+                raise _MalformedError(_TOO_DEEP) from None
             except msgspec.DecodeError as error:
                 place = re.search(r"malformed: (.*) \(byte (\d+)\)", str(error))
                 size = int(place[2]) if place else len(rest)

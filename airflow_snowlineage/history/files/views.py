@@ -64,6 +64,9 @@ def _parse(cells: Mapping[str, str | bytes | None], layout: Layout) -> dict[str,
 
 
 def _whole_number(column: str, text: str) -> int:
+    # An exponent rounds a long ID away, but leaves a small number whole.
+    if re.fullmatch(r"\d(\.\d+)?[eE]\+?0?[0-2]", text) and float(text).is_integer():
+        return int(float(text))
     if not (match := _WHOLE_NUMBER.fullmatch(text)):
         raise InputError(
             f"{column} is {text[:40]!r}, not a whole number. A spreadsheet may have changed it."
