@@ -1,0 +1,118 @@
+"""Opening, migrating and refusing a store."""
+
+import sqlite3
+import subprocess
+import sys
+
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+from sqlalchemy import URL, create_engine, func, select
+
+import airflow_snowlineage.store.graph.tables
+import airflow_snowlineage.store.outbox  # noqa: F401
+from airflow_snowlineage.errors import SetupError, StoreError
+from airflow_snowlineage.store import migrations
+from airflow_snowlineage.store.accounts import read_account, update_account
+from airflow_snowlineage.store.schema import accounts, metadata
+from airflow_snowlineage.store.store import Store
+from tests.support.needs import free_port
+
+
+def test_the_migrations_make_exactly_the_tables_that_the_code_describes(store_url):
+    with Store.open(store_url) as store, store.reading() as conn:
+        options = {"version_table": migrations.VERSION_TABLE}
+        assert compare_metadata(MigrationContext.configure(conn, opts=options), metadata) == []
+
+
+def test_an_older_format_is_migrated_and_keeps_its_data(store_url):
+    engine = create_engine(store_url)
+    with engine.begin() as conn:
+        migrations.upgrade(conn, "0001")
+        update_account(conn, "old", namespace="kept")
+    engine.dispose()
+    with Store.open(store_url) as store, store.reading() as conn:
+        assert migrations.stored_version(conn) == migrations.known_versions()[-1]
+        assert read_account(conn, "old").namespace == "kept"
+
+
+def test_a_newer_format_is_refused(store_url):
+    with Store.open(store_url) as store:
+        with store.writing() as conn:
+            conn.exec_driver_sql(f"UPDATE {migrations.VERSION_TABLE} SET version_num = '9999'")
+        with pytest.raises(StoreError, match=r"format 9999.*Upgrade airflow-snowlineage"):
+            Store.open(store_url)
+        with store.reading() as conn:
+            assert migrations.stored_version(conn) == "9999"
+
+
+@pytest.mark.parametrize(
+    ("script", "words"),
+    [
+        ("CREATE TABLE dag_run (id)", "another program's database"),
+        (f"CREATE TABLE {migrations.VERSION_TABLE} AS SELECT '9999' AS version_num", "format 9999"),
+        (None, "not a database"),
+    ],
+)
+def test_a_file_that_is_refused_keeps_every_byte(tmp_path, script, words):
+    path = tmp_path / "other.db"
+    if script:
+        database = sqlite3.connect(path)
+        database.executescript(script)
+        database.close()
+    else:
+        path.write_text("QUERY_ID,OBJECTS_MODIFIED\n" * 100)
+    before = path.read_bytes()
+    with pytest.raises(StoreError, match=words):
+        Store.open(URL.create("sqlite", database=str(path)))
+    assert (path.read_bytes(), list(tmp_path.iterdir())) == (before, [path])
+
+
+def test_a_transaction_that_fails_leaves_nothing(store_url):
+    with Store.open(store_url) as store:
+        with pytest.raises(StoreError, match="Cannot write"), store.writing() as conn:
+            update_account(conn, "half", namespace="done")
+            conn.exec_driver_sql("SELECT * FROM nowhere")
+        with store.reading() as conn:
+            assert conn.scalar(select(func.count()).select_from(accounts)) == 0
+
+
+def test_a_reader_sees_one_snapshot_and_blocks_no_writer(store_url):
+    with Store.open(store_url) as store, store.reading() as reader:
+        assert read_account(reader, "a").namespace is None
+        with store.writing() as writer:
+            update_account(writer, "a", namespace="new")
+        assert read_account(reader, "a").namespace is None
+
+
+def test_passwords_never_reach_messages():
+    for url in (
+        f"postgresql://user:hunter2@127.0.0.1:{free_port()}/db",
+        f"postgresql://user@127.0.0.1:{free_port()}/db?password=hunter2",
+        "postgresql://user:hunter2@127.0.0.1:port/db",
+        "mysql://user:hunter2@127.0.0.1/db",
+        "user:hunter2@127.0.0.1",
+    ):
+        with pytest.raises((StoreError, SetupError)) as raised:
+            Store.open(url, timeout=2)
+        assert "hunter2" not in str(raised.value)
+
+
+def test_a_missing_driver_names_the_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "psycopg", None)
+    with pytest.raises(SetupError, match=r"airflow-snowlineage\[postgres\]"):
+        Store.open(f"postgresql://127.0.0.1:{free_port()}/db")
+
+
+def test_recording_into_a_current_store_imports_nothing_heavy(tmp_path):
+    url = f"sqlite:///{tmp_path}/store.db"
+    Store.open(url).close()
+    script = f"""
+import sys
+from airflow_snowlineage.store.recording import record
+from airflow_snowlineage.store.store import Store
+Store.open({url!r})
+heavy = ("alembic", "sqlalchemy.dialects.postgresql", "airflow_snowlineage.lineage", "airflow")
+print([name for name in heavy if name in sys.modules])
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[]\n"
