@@ -2,16 +2,27 @@
 
 import json
 import shutil
+from functools import cached_property
 from pathlib import Path
 
 from demo.local_airflow import LocalAirflow, run_path
 
 
 class AirflowUnderTest(LocalAirflow):
+    @cached_property
+    def worker_homes(self):
+        """Add to this the home of any worker that has its own."""
+        return []
+
     def log_files(self, dag_id, run_id, task_id):
         """The task's own logs, one for each map index and try."""
-        folder = self.home / "logs" / f"dag_id={dag_id}" / f"run_id={run_id}" / f"task_id={task_id}"
-        return sorted(path for path in folder.rglob("attempt=*.log") if "trigger" not in path.name)
+        folder = f"logs/dag_id={dag_id}/run_id={run_id}/task_id={task_id}"
+        return sorted(
+            path
+            for home in (self.home, *self.worker_homes)
+            for path in (home / folder).rglob("attempt=*.log")
+            if "trigger" not in path.name
+        )
 
     def log(self, dag_id, run_id, task_id):
         """The messages in those logs, and those of their exceptions, a line each."""

@@ -1,0 +1,57 @@
+"""The demo, as a new user runs it: from the one command to Ctrl-C."""
+
+import os
+import re
+import shutil
+import signal
+import subprocess
+from pathlib import Path
+
+import psutil
+import pytest
+import requests
+
+from tests.support.shared import REPO
+
+pytestmark = pytest.mark.slow
+
+
+def test_the_demo_shows_lineage_serves_the_ui_and_leaves_nothing_behind(tmp_path):
+    theirs = tmp_path / "their_airflow"
+    command = [REPO / "scripts" / "demo", "--lag", "5", "--port", "0"]
+    env = os.environ | {"AIRFLOW_HOME": str(theirs)}
+    with subprocess.Popen(
+        command, cwd=tmp_path, env=env, stdout=subprocess.PIPE, text=True
+    ) as demo:
+        try:
+            output = ""
+            for line in demo.stdout:
+                output += line
+                if "Ctrl-C" in line:
+                    break
+            assert demo.poll() is None, output
+            page = requests.get(re.search(r"Airflow: (\S+)", output)[1], timeout=60)
+            family = psutil.Process(demo.pid).children(recursive=True)
+            listening = {
+                connection.laddr.ip
+                for process in family
+                if process.is_running()
+                for connection in process.net_connections("tcp")
+                if connection.status == psutil.CONN_LISTEN
+            }
+        finally:
+            demo.send_signal(signal.SIGINT)
+
+    assert demo.returncode == 0
+    assert page.ok
+    assert listening == {"127.0.0.1"}
+    assert not [one for one in family if one.is_running() and one.status() != psutil.STATUS_ZOMBIE]
+    assert not theirs.exists()
+    assert "Snowflake was a simulation" in output
+    assert 'subgraph t2["HELLO.SHOP.ORDER_TOTALS"]' in output
+
+    question = re.search(r"Ask a question: (.+)", output)[1]
+    assert "BIKES.RAW.PLANS" in subprocess.check_output(question, shell=True, text=True)
+    events = Path(re.search(r"OpenLineage events \(14\): (.+)", output)[1])
+    assert "columnLineage" in events.read_text()
+    shutil.rmtree(events.parent)
