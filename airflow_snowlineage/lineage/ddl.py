@@ -9,7 +9,8 @@ from msgspec import Struct
 
 from airflow_snowlineage.lineage.model import Dataset
 from airflow_snowlineage.lineage.objects import Objects
-from airflow_snowlineage.lineage.rows import TRUNCATED, RecordedDdl, object_id
+from airflow_snowlineage.lineage.rows import RecordedDdl, object_id
+from airflow_snowlineage.lineage.truncation import MARK
 
 
 class Action(StrEnum):
@@ -51,19 +52,21 @@ _KINDS_WITH_DATA = ("table", "view", "stream", "stage")
 def read_ddl(recorded: RecordedDdl, objects: Objects) -> Ddl | None:
     """None for DDL that moves no data and no name: tags, policies, schemas, comments."""
     domain = (recorded.domain or "table").lower()
-    if not domain.endswith(_KINDS_WITH_DATA) and recorded.domain != TRUNCATED:
+    if not domain.endswith(_KINDS_WITH_DATA):
         return None
-    dataset = objects[recorded.name, recorded.domain, recorded.id]
-    if dataset in objects.hidden:
+    named = objects.add((recorded.name, recorded.domain, recorded.id))
+    if named.hidden:
         return None
+    dataset = named.dataset
     properties = _as_map(recorded.properties, objects)
     columns = _changed_columns(properties.get("columns"), objects)
     if action := _ACTIONS.get((recorded.operation or "").upper().replace("_", " ")):
         return Ddl(action, dataset, columns=columns)
     for action, key in ((Action.SWAP, "swapTargetName"), (Action.RENAME, "objectName")):
         if isinstance(name := _unwrap(properties.get(key)), str):
-            other = objects[name, recorded.domain, None]
-            if other in objects.hidden or other == dataset:
+            partner = objects.add((name, recorded.domain, None))
+            other = partner.dataset
+            if partner.hidden or other == dataset:
                 return None
             # The two mirrored rows of a swap become one and the same.
             first, second = sorted((dataset, other)) if action is Action.SWAP else (dataset, other)
@@ -72,12 +75,12 @@ def read_ddl(recorded: RecordedDdl, objects: Objects) -> Ddl | None:
 
 
 def _changed_columns(recorded: Any, objects: Objects) -> tuple[str, ...]:
-    changed = []
+    changed: list[tuple[int, int, str]] = []
     for name, value in _as_map(recorded, objects).items():
         details = value if isinstance(value, dict) else {}
         number = object_id(_unwrap(details.get("objectId", details.get("columnId"))))
-        if name == TRUNCATED and number <= 0:
-            objects.truncated = True
+        if name == MARK and number <= 0:
+            objects.marked = True
         elif name and _unwrap(details.get("subOperationType")) != "ALTER":
             changed.append((number, len(changed), name))
     return tuple(name for *_, name in sorted(changed))
@@ -87,7 +90,7 @@ def _as_map(value: Any, objects: Objects) -> dict[str, Any]:
     """The old format keys entries by name. The new one lists them, each with its name."""
     if isinstance(value, dict):
         return value
-    objects.truncated |= value == TRUNCATED
+    objects.marked |= value == MARK
     entries = {}
     for entry in value if isinstance(value, list) else ():
         if isinstance(entry, dict):

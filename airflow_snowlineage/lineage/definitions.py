@@ -64,7 +64,7 @@ def trace_view(
 
 
 @lru_cache(maxsize=256)
-def _parse(definition: str) -> exp.Query | None:
+def _parse(definition: str) -> exp.Expression | None:
     if len(definition) > MAX_DEFINITION_LENGTH:
         return None
     # sqlglot logs the text of what it cannot parse, and SQL can hold secrets.
@@ -77,7 +77,7 @@ def _parse(definition: str) -> exp.Query | None:
     finally:
         logger.disabled = was_disabled
     query = statement.expression if isinstance(statement, exp.Create) else statement
-    return query if isinstance(query, exp.Query) else None
+    return query if isinstance(query, exp.Select | exp.Union | exp.Subquery) else None
 
 
 class _Resolver:
@@ -152,12 +152,21 @@ def _bases(
 ) -> Bases:
     found = []
     for node in item.walk():
-        counts_rows = isinstance(node, exp.Star) and isinstance(node.parent, exp.Count)
-        if isinstance(node, _OPAQUE) or (isinstance(node, exp.Star) and not counts_rows):
+        if _is_opaque(node):
             return None
         if isinstance(node, exp.Column):
             found.append(_resolve(node, tables, shadowed, earlier))
     return _merge(found)
+
+
+def _is_opaque(node: object) -> bool:
+    """Whether it may read columns that it does not name plainly."""
+    if isinstance(node, exp.Star):
+        return not isinstance(node.parent, exp.Count)
+    if isinstance(node, exp.Anonymous):
+        return node.name.upper() == "IDENTIFIER"
+    # Newer versions of sqlglot have a class for IDENTIFIER('name').
+    return isinstance(node, _OPAQUE) or type(node).__name__ == "DynamicIdentifier"
 
 
 def _resolve(

@@ -10,6 +10,7 @@ from operator import attrgetter
 import msgspec
 from msgspec import Struct
 
+from airflow_snowlineage.lineage.shelf import Shelf, Ticket
 from airflow_snowlineage.lineage.statements import Shape, Statement, encode_shape
 
 UNKNOWN_TIME = datetime(1970, 1, 1, tzinfo=UTC)
@@ -21,12 +22,12 @@ _TIMELESS = 0
 
 
 class Entry(Struct, array_like=True, gc=False):
-    """A statement, with its shape's number in place of the shape."""
+    """A statement, with a ticket in place of the shape."""
 
     moment: int
     """Microseconds since the year 1, or 0. MessagePack's bytes sort as these numbers do."""
     query_id: str
-    shape: int
+    shape: Ticket
     object_ids: tuple[int, ...]
     session_id: str
 
@@ -48,25 +49,22 @@ class Ledger:
 
     def __init__(self) -> None:
         self._entries: list[bytes] = []
-        self._numbers: dict[Shape, int] = {}
-        self._shapes: list[Shape] = []
+        self._shelf = Shelf()
 
     def add(self, statement: Statement) -> None:
-        number = self._numbers.setdefault(statement.shape, len(self._shapes))
-        if number == len(self._shapes):
-            self._shapes.append(statement.shape)
+        ticket = self._shelf.put(statement.shape)
         if statement.at is None:
-            entry = Entry(_TIMELESS, statement.query_id, number, (), "")
+            entry = Entry(_TIMELESS, statement.query_id, ticket, (), "")
         else:
             moment = (statement.at - _YEAR_ONE) // MICROSECOND
             entry = Entry(
-                moment, statement.query_id, number, statement.object_ids, statement.session_id
+                moment, statement.query_id, ticket, statement.object_ids, statement.session_id
             )
         # The encoder's result keeps its spare room; a copy does not.
         self._entries.append(bytes(memoryview(_pack(entry))))
 
     def shape(self, entry: Entry) -> Shape:
-        return self._shapes[entry.shape]
+        return self._shelf.get(entry.shape)
 
     def __iter__(self) -> Iterator[Entry]:
         """By time, then query ID, then content: never by the order of arrival."""

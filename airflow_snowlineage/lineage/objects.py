@@ -4,80 +4,101 @@ from __future__ import annotations
 
 from functools import lru_cache
 
+from msgspec import Struct
+
 from airflow_snowlineage.lineage.model import Dataset, Space
 from airflow_snowlineage.lineage.names import parse_name
-from airflow_snowlineage.lineage.rows import TRUNCATED, RecordedId, RecordedObject, object_id
+from airflow_snowlineage.lineage.rows import RecordedId, RecordedObject, object_id
+from airflow_snowlineage.lineage.truncation import MARK
 
 AMBIGUOUS = -1
 """The ID of a name that one row gives to two objects, such as two overloads of a function."""
 
-NAMELESS = Dataset(())
-"""Stands for an object whose name is missing or cut off."""
+Key = tuple[str | None, str | None, RecordedId]
+"""An object as a row gives it: name, domain and ID."""
 
+NAMELESS = Dataset(())
+"""Stands for an object whose name is missing."""
+
+_LOCATION = "location"
 _PLACEHOLDER_PREFIXES = ("$SYS_VIEW_", "SYS$")
 
 
+class Mention(Struct, gc=False):
+    """What one row says of one dataset."""
+
+    dataset: Dataset
+    kind: str
+    id: int
+    hidden: bool
+    """It is one of Snowflake's placeholders, or has no name."""
+    fed: set[str]
+    """Its columns that are a source of some written column."""
+
+
+class Objects:
+    """Those that one row read, or those that it wrote."""
+
+    __slots__ = ("by_key", "hidden", "marked", "shown")
+
+    def __init__(self) -> None:
+        self.by_key: dict[Key, Mention] = {}
+        self.shown: dict[Dataset, Mention] = {}
+        self.hidden: tuple[Dataset, ...] = ()
+        self.marked = False
+        """Something in the row looks like the mark of a cut."""
+
+    def add(self, key: Key) -> Mention:
+        name, domain, number = key
+        dataset, kind, hidden = _identify(name, domain)
+        if type(number) is not int or not 0 <= number < 2**63:
+            number = object_id(number)
+            self.marked |= number == -1
+            number = max(number, 0)
+        if name == MARK or domain == MARK:
+            self.marked = True
+        mention = Mention(dataset, kind, number, hidden, set())
+        if hidden:
+            self.hidden += (dataset,)
+        else:
+            mention = self.shown.setdefault(dataset, mention)
+            if number and number != mention.id:
+                mention.id = AMBIGUOUS if mention.id else number
+        self.by_key[key] = mention
+        return mention
+
+    def kind_of(self, dataset: Dataset) -> str:
+        return self.shown[dataset].kind if dataset in self.shown else ""
+
+    def id_of(self, dataset: Dataset) -> int:
+        return self.shown[dataset].id if dataset in self.shown else 0
+
+
 @lru_cache(maxsize=2**14)
-def identify(name: str, domain: str | None) -> tuple[Dataset, str]:
-    """The dataset and its kind. Domains vary in case and spelling, and new ones appear."""
+def _identify(name: str | None, domain: str | None) -> tuple[Dataset, str, bool]:
+    """The dataset, its kind, and whether to hide it. Domains vary in case, and new ones appear."""
     kind = (domain or "table").lower().replace("_", " ")
+    if not name or name == MARK:
+        return NAMELESS, kind, True
+    if kind == _LOCATION:
+        return Dataset((name,), Space.LOCATION), kind, False
     if kind.endswith("stage"):
         space = Space.STAGE
     elif kind.endswith(("function", "procedure")):
         space = Space.FUNCTION
     else:
         space = Space.RELATION
-    return Dataset(parse_name(name), space), kind
+    parts = parse_name(name)
+    return Dataset(parts, space), kind, parts[-1].startswith(_PLACEHOLDER_PREFIXES)
+
+
+def keys_of(entry: RecordedObject) -> list[Key]:
+    """The one object that an entry names, or else its locations."""
+    if entry.name or not (urls := entry.locations or entry.location):
+        return [(entry.name, entry.domain, entry.id)]
+    return [(url, _LOCATION, None) for url in ([urls] if isinstance(urls, str) else urls)]
 
 
 def is_view(kind: str) -> bool:
     """Whether reading it reads other objects, so that a row names those as its bases."""
     return kind.endswith(("view", "stream"))
-
-
-class Objects(dict[tuple[str | None, str | None, RecordedId], Dataset]):
-    """Gives the dataset for a name, domain and ID, and keeps notes on all that it was asked for."""
-
-    __slots__ = ("hidden", "ids", "kinds", "truncated")
-
-    def __init__(self) -> None:
-        self.kinds: dict[Dataset, str] = {}
-        self.ids: dict[Dataset, int] = {}
-        self.hidden: set[Dataset] = set()
-        """Snowflake's placeholders, and NAMELESS."""
-        self.truncated = False
-
-    def __missing__(self, key: tuple[str | None, str | None, RecordedId]) -> Dataset:
-        name, domain, recorded_id = key
-        number = object_id(recorded_id)
-        if number == -1 or TRUNCATED in (name, domain):
-            self.truncated = True
-            number = 0
-        if not name or name == TRUNCATED:
-            dataset = NAMELESS
-            self.hidden.add(dataset)
-        else:
-            dataset, kind = identify(name, None if domain == TRUNCATED else domain)
-            if dataset.parts[-1].startswith(_PLACEHOLDER_PREFIXES):
-                self.hidden.add(dataset)
-            self.kinds[dataset] = kind
-            known = self.ids.get(dataset)
-            self.ids[dataset] = (
-                AMBIGUOUS if known and number and known != number else known or number
-            )
-        self[key] = dataset
-        return dataset
-
-    def named_by(self, entry: RecordedObject) -> list[Dataset]:
-        """The datasets to show for an entry: one object, some locations, or none."""
-        if entry.name or not (entry.location or entry.locations):
-            dataset = self[entry.name, entry.domain, entry.id]
-            return [] if dataset in self.hidden else [dataset]
-        urls = entry.locations or entry.location or []
-        urls = [urls] if isinstance(urls, str) else urls
-        self.truncated |= TRUNCATED in urls
-        locations = [Dataset((url,), Space.LOCATION) for url in urls if url and url != TRUNCATED]
-        for location in locations:
-            self.kinds[location] = "location"
-            self.ids[location] = 0
-        return locations

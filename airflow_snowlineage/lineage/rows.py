@@ -4,20 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from datetime import datetime
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import msgspec
 from msgspec import Struct, field
 
 from airflow_snowlineage.errors import InputError
-
-TRUNCATED = "TRUNCATED"
-"""What Snowflake leaves in place of a string, list or map when a row is too large."""
+from airflow_snowlineage.lineage.truncation import MARK, remove_cuts
 
 MAX_CELL_LENGTH = 256 * 2**20
 """Twice the most that a VARIANT holds, to leave room for indentation."""
 
-RecordedId = int | str | None
+RecordedId = int | float | str | None
 
 
 class Source(Struct, gc=False):
@@ -34,8 +32,8 @@ class RecordedColumn(Struct, gc=False):
 
     name: str | None = field(default=None, name="columnName")
     id: RecordedId = field(default=None, name="columnId")
-    direct: list[Source] | str | None = field(default=None, name="directSources")
-    base: list[Source] | str | None = field(default=None, name="baseSources")
+    direct: list[Source] | None = field(default=None, name="directSources")
+    base: list[Source] | None = field(default=None, name="baseSources")
 
 
 class RecordedObject(Struct, gc=False):
@@ -44,7 +42,7 @@ class RecordedObject(Struct, gc=False):
     name: str | None = field(default=None, name="objectName")
     domain: str | None = field(default=None, name="objectDomain")
     id: RecordedId = field(default=None, name="objectId")
-    columns: list[RecordedColumn] | str | None = None
+    columns: list[RecordedColumn] | None = None
     location: str | None = None
     locations: list[str] | str | None = None
 
@@ -59,7 +57,7 @@ class RecordedDdl(Struct):
     properties: Any = None
 
 
-class Row(Struct):
+class Row(Struct, gc=False):
     query_id: str = ""
     at: datetime | None = None
     parent_query_id: str | None = None
@@ -69,6 +67,8 @@ class Row(Struct):
     """None when the export left the column out."""
     base_accessed: list[RecordedObject] | None = None
     ddl: RecordedDdl | None = None
+    truncated: bool = False
+    """It was found to be cut short, and what was cut is left out. See :func:`without_cuts`."""
     # Hints from QUERY_HISTORY, which ACCESS_HISTORY alone does not give.
     query_type: str = ""
     is_overwrite: bool = False
@@ -76,44 +76,14 @@ class Row(Struct):
     session_id: str = ""
 
 
-_Value = TypeVar("_Value")
-
-
-class _JsonColumn(Generic[_Value]):
-    """Reads a JSON column from text, from bytes, or from what another parser made of it."""
-
-    def __init__(self, kind: Any) -> None:
-        self._kind = kind | str | None
-        self._decode = msgspec.json.Decoder(self._kind).decode
-
-    def read(self, name: str, cell: object) -> _Value | None:
-        try:
-            if cell is not None and not isinstance(cell, str | bytes | msgspec.Raw):
-                cell = msgspec.convert(cell, self._kind)
-            # JSON inside a JSON export is a string, and needs a second parse.
-            while isinstance(cell, str | bytes | msgspec.Raw):
-                cell = self._parse(name, cell)
-        except RecursionError:
-            raise InputError(f"{name} is nested deeper than any row of Snowflake's.") from None
-        except (msgspec.MsgspecError, UnicodeError) as error:
-            raise InputError(
-                f"{name} is not as Snowflake writes it ({error}). Export the whole value again."
-            ) from None
-        return cell  # type: ignore[return-value]
-
-    def _parse(self, name: str, text: str | bytes | msgspec.Raw) -> object:
-        if len(text) > MAX_CELL_LENGTH:
-            raise InputError(
-                f"{name} is over {MAX_CELL_LENGTH >> 20} MB, which is more than Snowflake writes. "
-                "Check the file's quoting."
-            )
-        if len(text) < 16 and _text(text).upper() in _NULLS:
-            return None
-        return self._decode(text)
-
-
-_OBJECTS = _JsonColumn[list[RecordedObject]](list[RecordedObject])
-_DDL = _JsonColumn[RecordedDdl](RecordedDdl)
+_JSON_COLUMNS = (
+    "OBJECTS_MODIFIED",
+    "DIRECT_OBJECTS_ACCESSED",
+    "BASE_OBJECTS_ACCESSED",
+    "OBJECT_MODIFIED_BY_DDL",
+)
+_decode_objects = msgspec.json.Decoder(list[RecordedObject] | None).decode
+_decode_ddl = msgspec.json.Decoder(RecordedDdl | None).decode
 _NULLS = frozenset({"", "NULL", "\\N", "NONE"})
 _TRUE = frozenset({"TRUE", "T", "1", "YES", "Y"})
 
@@ -124,23 +94,92 @@ def parse_row(values: Mapping[str, object]) -> Row:
     at = get("QUERY_START_TIME")
     if at is not None and not (isinstance(at, datetime) and at.tzinfo):
         raise InputError(f"QUERY_START_TIME is {at!r}. It must be a time with a time zone.")
-    direct_cell, base_cell = get("DIRECT_OBJECTS_ACCESSED"), get("BASE_OBJECTS_ACCESSED")
-    direct = _OBJECTS.read("DIRECT_OBJECTS_ACCESSED", direct_cell)
-    # Without views the two lists are the same, and comparing is far cheaper than decoding.
-    same = direct_cell == base_cell
-    return Row(
-        query_id=_word(get("QUERY_ID")),
-        at=at,
-        parent_query_id=_word(get("PARENT_QUERY_ID")) or None,
-        root_query_id=_word(get("ROOT_QUERY_ID")) or None,
-        modified=_OBJECTS.read("OBJECTS_MODIFIED", get("OBJECTS_MODIFIED")) or [],
-        direct_accessed=direct,
-        base_accessed=direct if same else _OBJECTS.read("BASE_OBJECTS_ACCESSED", base_cell),
-        ddl=_DDL.read("OBJECT_MODIFIED_BY_DDL", get("OBJECT_MODIFIED_BY_DDL")),
-        query_type=_word(get("QUERY_TYPE")).upper(),
-        is_overwrite=_word(get("IS_OVERWRITE")).upper() in _TRUE,
-        is_temporary=_word(get("IS_TEMPORARY")).upper() in _TRUE,
-        session_id=_word(get("SESSION_ID")),
+    row = Row(_word(get("QUERY_ID")), at)
+    cells = tuple(map(get, _JSON_COLUMNS))
+    if not _read_plain_json(row, cells):
+        _read_any_json(row, cells)
+    if parent := get("PARENT_QUERY_ID"):
+        row.parent_query_id = _word(parent) or None
+    if root := get("ROOT_QUERY_ID"):
+        row.root_query_id = _word(root) or None
+    if query_type := get("QUERY_TYPE"):
+        row.query_type = _word(query_type).upper()
+    if overwrite := get("IS_OVERWRITE"):
+        row.is_overwrite = _word(overwrite).upper() in _TRUE
+    if temporary := get("IS_TEMPORARY"):
+        row.is_temporary = _word(temporary).upper() in _TRUE
+    if session := get("SESSION_ID"):
+        row.session_id = _word(session)
+    return row
+
+
+def without_cuts(row: Row) -> Row | None:
+    """The row less what Snowflake cut from it, or None if it only looked that way."""
+    mended = msgspec.structs.replace(row)
+    cells = row.modified, row.direct_accessed, row.base_accessed, row.ddl
+    _read_any_json(mended, cells)
+    return mended if mended.truncated else None
+
+
+def _read_plain_json(row: Row, cells: tuple[Any, ...]) -> bool:
+    """The fast way, for sound JSON text. False leaves the row to the thorough way."""
+    modified, direct, base, ddl = cells
+    try:
+        for cell in cells:
+            if cell is not None and cell != "" and not 0 < len(cell) <= MAX_CELL_LENGTH:
+                return False
+        row.modified = (modified and _decode_objects(modified)) or []
+        row.direct_accessed = row.base_accessed = _decode_objects(direct) if direct else None
+        # Without views the two lists are the same, and comparing is far cheaper than decoding.
+        if base != direct:
+            row.base_accessed = _decode_objects(base) if base else None
+        row.ddl = _decode_ddl(ddl) if ddl else None
+    except (msgspec.MsgspecError, RecursionError, UnicodeError, TypeError):
+        return False
+    return True
+
+
+def _read_any_json(row: Row, cells: tuple[Any, ...]) -> None:
+    parsed = list(map(_parsed, _JSON_COLUMNS, cells))
+    row.truncated = remove_cuts(parsed)
+    modified, direct, base, row.ddl = map(_typed, _JSON_COLUMNS, parsed)
+    row.modified, row.direct_accessed = modified or [], direct
+    row.base_accessed = direct if base == direct else base
+
+
+def _parsed(name: str, cell: object) -> Any:
+    """A copy of the cell as lists and dicts. JSON inside a JSON export needs a second parse."""
+    try:
+        if not isinstance(cell, str | bytes | msgspec.Raw):
+            cell = msgspec.json.encode(cell)
+        while isinstance(cell, str | bytes | msgspec.Raw):
+            if len(cell) > MAX_CELL_LENGTH:
+                raise InputError(
+                    f"{name} is over {MAX_CELL_LENGTH >> 20} MB, which is more than Snowflake "
+                    "writes. Check the file's quoting."
+                )
+            if len(cell) < 64 and _word(cell) in ("", MARK):
+                return _word(cell) or None
+            cell = msgspec.json.decode(cell)
+    except RecursionError:
+        raise InputError(f"{name} is nested deeper than any row that Snowflake writes.") from None
+    except (msgspec.MsgspecError, UnicodeError, TypeError) as error:
+        raise _broken(name, error) from None
+    return cell
+
+
+def _typed(name: str, value: Any) -> Any:
+    try:
+        if name == "OBJECT_MODIFIED_BY_DDL":
+            return None if value == [] else msgspec.convert(value, RecordedDdl | None)
+        return msgspec.convert(value, list[RecordedObject] | None)
+    except msgspec.ValidationError as error:
+        raise _broken(name, error) from None
+
+
+def _broken(name: str, error: Exception) -> InputError:
+    return InputError(
+        f"{name} is not as Snowflake writes it ({error}). Export the whole value again."
     )
 
 
@@ -154,13 +193,8 @@ def object_id(recorded: object) -> int:
 
 
 def _word(cell: object) -> str:
-    if cell is None:
-        return ""
-    text = _text(cell)
+    """A cell as text, with every spelling of NULL as the empty string."""
+    if type(cell) is not str and isinstance(cell, bytes | msgspec.Raw):
+        cell = bytes(cell).decode(errors="replace")
+    text = str(cell).strip()
     return "" if len(text) < 5 and text.upper() in _NULLS else text
-
-
-def _text(cell: object) -> str:
-    if isinstance(cell, bytes | msgspec.Raw):
-        return bytes(cell).decode(errors="replace").strip()
-    return str(cell).strip()

@@ -10,10 +10,10 @@ import msgspec
 from msgspec import Struct
 
 from airflow_snowlineage.lineage.ddl import Action, Ddl, read_ddl
-from airflow_snowlineage.lineage.flows import RowFlows
-from airflow_snowlineage.lineage.model import Dataset, Flow, Space
-from airflow_snowlineage.lineage.objects import Objects
-from airflow_snowlineage.lineage.rows import Row
+from airflow_snowlineage.lineage.flows import read_flows
+from airflow_snowlineage.lineage.model import Column, Dataset, Flow, Space
+from airflow_snowlineage.lineage.objects import NAMELESS, Objects
+from airflow_snowlineage.lineage.rows import Row, without_cuts
 
 if TYPE_CHECKING:
     from airflow_snowlineage.lineage.views import Views
@@ -35,7 +35,7 @@ class Shape(Struct, frozen=True, cache_hash=True, omit_defaults=True):
     temporary: bool = False
     """What it created is known to end with its session."""
     incomplete: bool = False
-    """Snowflake cut the row short. If the cut took the target's name, there is no flow."""
+    """The row was cut short, or lacks a target's name. That target then has no flow."""
 
     @property
     def creates(self) -> Dataset | None:
@@ -74,57 +74,64 @@ decode_shape = msgspec.json.Decoder(Shape).decode
 def extract(row: Row, views: Views | None = None) -> Statement:
     """Work out a row's edges. With ``views``, definitions pair what the row cannot prove."""
     read, wrote = Objects(), Objects()
-    ddl = read_ddl(row.ddl, wrote) if row.ddl else None
-    ddl_id = wrote.ids[ddl.dataset] if ddl and ddl.action is not Action.SWAP else 0
-    wrote.ids.clear()
-    wrote.clear()
+    definitions = partial(views.bases, at=row.at, id_of=read.id_of) if views and row.at else None
+    flows, unproven = read_flows(row, read, wrote, definitions)
+    # Cuts are rare, so the work is done on trust, and done again if it met a mark.
+    if (read.marked or wrote.marked) and not row.truncated and (mended := without_cuts(row)):
+        return extract(mended, views)
+    reads = tuple(sorted(read.shown)) if flows else ()
+    ids = []
+    for dataset in reads:
+        ids.append(read.shown[dataset].id)
+    for flow in flows:
+        ids.append(wrote.shown[flow.target].id)
 
-    found = RowFlows(row, read, wrote)
-    definitions = partial(views.bases, at=row.at, ids=read.ids) if views and row.at else None
-    flows = found.flows(definitions)
-    if ddl and (ddl.creates or ddl.action is Action.TRUNCATE):
-        flows = _with_target(flows, ddl, wrote.kinds[ddl.dataset], found.truncated)
-    reads = sorted(read.ids.keys() - read.hidden) if flows else []
+    ddl, incomplete = None, row.truncated or NAMELESS in wrote.hidden
+    if row.ddl:
+        altered = Objects()
+        ddl = read_ddl(row.ddl, altered)
+        incomplete = incomplete or altered.marked
+    overwrites = row.is_overwrite or row.query_type.startswith("TRUNCATE")
+    if ddl:
+        # In the rows of a swap, which ID belongs to which name varies.
+        ddl_id = 0 if ddl.action is Action.SWAP else altered.id_of(ddl.dataset)
+        overwrites = overwrites or ddl.action is Action.TRUNCATE
+        if (ddl.creates or ddl.action is Action.TRUNCATE) and ddl.dataset not in wrote.shown:
+            # An object that is created empty is not among the objects modified.
+            kinds = frozenset({(ddl.dataset, altered.kind_of(ddl.dataset))})
+            flows.append(Flow(ddl.dataset, ddl.columns, kinds=kinds, incomplete=incomplete))
+            ids.append(ddl_id)
+        ids.append(ddl_id)
 
-    unexplained = {column.dataset for column in found.unexplained_views}
-    truncates = row.query_type.startswith("TRUNCATE") or bool(ddl and ddl.action is Action.TRUNCATE)
     shape = Shape(
-        flows=tuple(flows),
-        reads=tuple(reads),
-        ddl=ddl,
-        views=tuple(d for d in reads if d in unexplained and read.kinds[d].endswith("view")),
-        overwrites=bool(flows) and (row.is_overwrite or truncates),
-        may_empty=_may_empty(row, flows, found),
-        temporary=row.is_temporary and bool(ddl and ddl.creates),
-        incomplete=found.truncated,
+        tuple(flows),
+        reads,
+        ddl,
+        _views_among(unproven, read) if unproven else (),
+        overwrites=overwrites and bool(flows),
+        may_empty=len(flows) == 1 and not flows[0].columns and _reads_nothing(row, flows[0]),
+        temporary=row.is_temporary and ddl is not None and ddl.creates,
+        incomplete=incomplete,
     )
-    ids = [read.ids[dataset] for dataset in reads]
-    ids += [wrote.ids.get(flow.target) or (flow.target == shape.creates) * ddl_id for flow in flows]
     return Statement(
         row.query_id,
         row.at and row.at.astimezone(UTC),
         shape,
-        (*ids, ddl_id) if ddl else tuple(ids),
+        tuple(ids),
         row.session_id,
         row.parent_query_id,
         row.root_query_id,
     )
 
 
-def _with_target(flows: list[Flow], ddl: Ddl, kind: str, truncated: bool) -> list[Flow]:
-    """An object that is created empty is not among the objects modified."""
-    if any(flow.target == ddl.dataset for flow in flows):
-        return flows
-    kinds = frozenset({(ddl.dataset, kind)})
-    return [*flows, Flow(ddl.dataset, ddl.columns, kinds=kinds, incomplete=truncated)]
+def _views_among(columns: list[Column], read: Objects) -> tuple[Dataset, ...]:
+    datasets = {column.dataset for column in columns}
+    return tuple(sorted(d for d in datasets if read.kind_of(d).endswith("view")))
 
 
-def _may_empty(row: Row, flows: list[Flow], found: RowFlows) -> bool:
-    """A table was changed with no column written and none read."""
-    if len(flows) != 1 or flows[0].columns or row.ddl or row.direct_accessed is None:
+def _reads_nothing(row: Row, flow: Flow) -> bool:
+    """Whether the row shows a table changed with no filter."""
+    if row.ddl or row.direct_accessed is None or row.query_type not in ("", "DELETE"):
         return False
-    return (
-        flows[0].target.space is Space.RELATION
-        and row.query_type in ("", "DELETE")
-        and not (flows[0].edges or found.truncated or found.reads_columns)
-    )
+    filters = any(column.name for entry in row.direct_accessed for column in entry.columns or ())
+    return flow.target.space is Space.RELATION and not (filters or flow.edges or flow.incomplete)

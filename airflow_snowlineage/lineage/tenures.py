@@ -147,7 +147,8 @@ class Census:
         self.covers[new.number] = replaces and not new.scratch
         if old and not old.replaced:
             old.replaced = not _sessions_differ(old, entry)
-            if not old.scratch:
+            # A plain CREATE can share a name only if one of the two objects is temporary.
+            if not old.scratch and (replaces or not (object_id and old.object_id)):
                 self._end(old, _Ending.REPLACED, entry, heir=new)
         return new
 
@@ -177,6 +178,10 @@ class Census:
         tenure.read = True
         if tenure.scratch:
             self._endings[tenure.number] = _Ending.BRIDGED
+        elif self._endings[self._heirs[tenure.number]] == _Ending.BRIDGED:
+            # It outlived what seemed to replace it, which was a temporary namesake.
+            self.covers[self._heirs[tenure.number]] = False
+            self._endings[tenure.number] = _Ending.KEPT
 
     def _end(
         self, tenure: _Tenure, ending: _Ending, entry: Entry, heir: _Tenure | None = None

@@ -82,14 +82,17 @@ class Timeline:
 
     def _entries(self) -> Iterator[tuple[Entry, Shape, bool]]:
         """Each statement, and whether a rule may apply. With no time, it has no before or after."""
-        unsettled: dict[int, bool] = {}
         for entry in self._ledger:
             shape = self._ledger.shape(entry)
-            if entry.shape not in unsettled:
-                names = [*shape.reads, *(flow.target for flow in shape.flows)]
-                names += [shape.ddl.dataset] if shape.ddl else []
-                unsettled[entry.shape] = not self._unsettled.isdisjoint(names)
-            yield entry, shape, unsettled[entry.shape] and not entry.timeless
+            yield entry, shape, not entry.timeless and self._touches_unsettled(shape)
+
+    def _touches_unsettled(self, shape: Shape) -> bool:
+        unsettled = self._unsettled
+        for flow in shape.flows:
+            if flow.target in unsettled:
+                return True
+        altered = shape.ddl is not None and shape.ddl.dataset in unsettled
+        return altered or not unsettled.isdisjoint(shape.reads)
 
     def _is_scratch(self, dataset: Dataset) -> bool:
         return _matches(dataset, self._patterns)

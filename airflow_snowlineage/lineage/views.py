@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
@@ -93,19 +93,19 @@ class Views:
         return needed
 
     def bases(
-        self, column: Column, at: datetime, ids: Mapping[Dataset, int]
+        self, column: Column, at: datetime, id_of: Callable[[Dataset], int]
     ) -> frozenset[Column] | None:
         """The table columns under a view's column, or None when in any doubt.
 
-        ``ids`` are the object IDs in the row, which the versions found here must match.
+        ``id_of`` gives the object IDs in the row, which the versions found here must match.
         """
         view = self._view_at(column.dataset, at)
-        if view is None or _differ(view.table_id, ids.get(column.dataset, 0)):
+        if view is None or _differ(view.table_id, id_of(column.dataset)):
             return None
         bases = dict(self._outputs(column.dataset, at, ()) or ()).get(column.name)
         for table in {base.dataset for base in bases or ()}:
             version = self._table_at(table, at)
-            if version is None or _differ(version[0], ids.get(table, 0)):
+            if version is None or _differ(version[0], id_of(table)):
                 return None
         return bases
 
