@@ -144,8 +144,8 @@ def main():
     parser.add_argument("--database", choices=["sqlite", "postgres"], help="by default both")
     parser.add_argument("--repeats", type=int, default=15)
     options = parser.parse_args()
-    if options.edges < 10_000:
-        parser.error("--edges must be at least 10000")
+    if options.edges < 200_000:
+        parser.error("--edges must be at least 200000, or the smaller hub fits in one answer")
     databases = [options.database] if options.database else ["sqlite", "postgres"]
     results = [run(database, options.edges, options.repeats) for database in databases]
     return 0 if all(results) else 1

@@ -82,7 +82,9 @@ def assemble(
         sources=sources,
         edges=dict(sorted(edges.items(), key=lambda item: pair_order(item[0]))),
         indirect=tuple(sorted(indirect)),
-        columns={dataset: _in_order(used[dataset], orders[dataset]) for dataset in sorted(used)},
+        columns={
+            dataset: in_table_order(used[dataset], orders[dataset]) for dataset in sorted(used)
+        },
         kinds={dataset: kinds.get(dataset, _usual_kind(dataset)) for dataset in sorted(used)},
         incomplete=frozenset(incomplete).intersection(used),
     )
@@ -99,8 +101,8 @@ def _usual_kind(dataset: Dataset) -> str:
     return "table" if dataset.space is Space.RELATION else dataset.space.value
 
 
-def _in_order(names: set[str], orders: list[tuple[str, ...]]) -> tuple[str, ...]:
-    # The widest write says most of the table's order.
+def in_table_order(names: set[str], orders: list[tuple[str, ...]]) -> tuple[str, ...]:
+    """As the widest of some writes has them. Those in none come last, by name."""
     known = [name for order in sorted(orders, key=len, reverse=True) for name in order]
     return tuple(n for n in dict.fromkeys((*known, *sorted(names))) if n in names and n != WHOLE)
 

@@ -9,16 +9,23 @@ from datetime import datetime
 import msgspec
 
 from airflow_snowlineage.catalog.answers import Facts, Pair
-from airflow_snowlineage.catalog.facts import Record, judge, survives
+from airflow_snowlineage.catalog.facts import Record, in_table_order, judge, survives
 from airflow_snowlineage.catalog.viewpoint import Viewpoint
 from airflow_snowlineage.lineage.graph import build_graph
 from airflow_snowlineage.lineage.model import SHOWN, Dataset, Flow, Graph, Sources
-from airflow_snowlineage.store.graph.flows import Accounts, Outline, read_flows
+from airflow_snowlineage.store.graph.flows import (
+    Accounts,
+    Outline,
+    datasets_of,
+    read_flows,
+    read_outlines,
+)
 from airflow_snowlineage.store.graph.keys import dataset_id
 from airflow_snowlineage.store.graph.sightings import Sighting
 
 Replacements = dict[Dataset, datetime | None]
 """When each dataset was last replaced. Empty for a run, whose record stands whatever followed."""
+_Columns = dict[Dataset, tuple[str, ...]]
 
 
 class Picture:
@@ -27,12 +34,13 @@ class Picture:
     def __init__(self, view: Viewpoint, writes: Iterable[Sighting], sources: Sources) -> None:
         owned = read_flows(view.conn, {write.flow_id for write in writes})
         apart = Accounts(owned.values())
+        self._view = view
         self._sources = sources
         self._flows = {id_: apart.flow(account, flow) for id_, (account, flow) in owned.items()}
         self.dataset_ids = {
-            apart.dataset(account, fed): dataset_id(account, fed)
+            apart.dataset(account, dataset): dataset_id(account, dataset)
             for account, flow in owned.values()
-            for fed in Outline.of(flow).fed
+            for dataset in datasets_of(flow)
         }
 
     def replacements(self, view: Viewpoint) -> Replacements:
@@ -56,14 +64,29 @@ class Picture:
     def graph(self, writes: Sequence[Sighting], replaced: Replacements) -> Graph:
         """Without what is retired."""
         latest = {write.flow_id: write for write in sorted(writes, key=lambda write: write.last)}
-        flows = (_current_part(self._flows[id_], write, replaced) for id_, write in latest.items())
-        return build_graph([flow for flow in flows if flow], self._sources)
+        parts = (_current_part(self._flows[id_], write, replaced) for id_, write in latest.items())
+        flows = [flow for flow in parts if flow]
+        graph = build_graph(flows, self._sources)
+        only_read = graph.columns.keys() - {flow.target for flow in flows}
+        ordered = self._order_from_elsewhere({each: graph.columns[each] for each in only_read})
+        return msgspec.structs.replace(graph, columns=graph.columns | ordered)
 
     def outlines(self, writes: Iterable[Sighting]) -> list[Outline]:
         """The latest first."""
         latest_first = sorted(writes, key=lambda write: (write.last, write.flow_id), reverse=True)
         ids = dict.fromkeys(write.flow_id for write in latest_first)
         return [Outline.of(self._flows[id_]) for id_ in ids]
+
+    def _order_from_elsewhere(self, columns: _Columns) -> _Columns:
+        """A read says nothing of a table's order, but whoever writes the table does."""
+        shaping = self._view.shaping_flows({self.dataset_ids[dataset] for dataset in columns})
+        outlines = read_outlines(self._view.conn, set().union(*shaping.values()))
+        return {
+            dataset: in_table_order(
+                set(names), [outlines[id_][1].columns for id_ in shaping[self.dataset_ids[dataset]]]
+            )
+            for dataset, names in columns.items()
+        }
 
 
 def _by_task(writes: Iterable[Sighting]) -> list[Sighting]:

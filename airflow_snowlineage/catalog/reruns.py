@@ -10,7 +10,7 @@ from typing import NamedTuple
 from airflow_snowlineage.catalog.answers import Match, Rerun, Reruns, Writer
 from airflow_snowlineage.catalog.coverage import counted, cover, loose_in
 from airflow_snowlineage.catalog.facts import assemble, survives, writer_of
-from airflow_snowlineage.catalog.trace import onward, outlines_of
+from airflow_snowlineage.catalog.trace import onward
 from airflow_snowlineage.catalog.viewpoint import Viewpoint
 from airflow_snowlineage.lineage.model import SHOWN, WHOLE, Dataset, Evidence, Sources
 from airflow_snowlineage.store.graph import links, sightings
@@ -67,7 +67,7 @@ def reruns(view: Viewpoint, start: Match, since: datetime, limit: int) -> Reruns
     graph = assemble(
         Sources.COMBINED,
         {ends[link]: Evidence.RECORDED for link in taken if link.basis != INDIRECT},
-        outlines_of(view, {link.flow_id for link in taken}),
+        view.outlines({link.flow_id for link in taken}),
         indirect={(ends[k][0], ends[k][1].dataset) for k in taken if k.basis == INDIRECT},
         also=[start.column],
     )

@@ -9,10 +9,11 @@ from airflow_snowlineage.catalog.answers import Facts, Match, Pair, Trace
 from airflow_snowlineage.catalog.coverage import counted, cover
 from airflow_snowlineage.catalog.facts import Record, assemble, judge, pair_order, survives
 from airflow_snowlineage.catalog.viewpoint import Viewpoint
-from airflow_snowlineage.lineage.model import SHOWN, WHOLE, Evidence, Sources
+from airflow_snowlineage.lineage.model import SHOWN, WHOLE, Column, Evidence, Sources
 from airflow_snowlineage.store.graph import links, nodes
-from airflow_snowlineage.store.graph.flows import Outline, read_outlines
+from airflow_snowlineage.store.graph.flows import Outline
 from airflow_snowlineage.store.graph.keys import BASIS_CODES, INDIRECT, node_id
+from airflow_snowlineage.store.graph.nodes import Node
 
 _Key = tuple[int, int, bool]
 """Source, target, and whether the source was only filtered or joined on."""
@@ -36,9 +37,6 @@ def trace(
     named = view.nodes(())
     facts, filters = (walk.facts(walk.current, indirect=indirect) for indirect in (False, True))
     fed = {(source, target.dataset) for source, target in facts}
-    outlines = outlines_of(
-        view, walk.flow_ids() | _latest_flow_into(view, named[origin].dataset_id)
-    )
     indirect = {
         (source, target.dataset): fact
         for (source, target), fact in filters.items()
@@ -46,12 +44,14 @@ def trace(
     }
     touched = {named[id_].dataset_id for key in walk.current for id_ in key[:2]}
     touched.add(named[origin].dataset_id)
+    outlines = view.outlines(walk.flow_ids().union(*view.shaping_flows(touched).values()))
+    own = _columns_of(view, named[origin], outlines) if whole_tables else []
     graph = assemble(
         sources,
         {pair: fact.evidence for pair, fact in facts.items()},
         outlines,
         indirect=indirect,
-        also=[start.column],
+        also=[start.column, *own],
         incomplete=(named[id_].column.dataset for id_ in _incomplete(view, touched)),
     )
     retired = walk.facts(walk.retired, indirect=False)
@@ -91,14 +91,6 @@ def onward(view: Viewpoint, reached: Collection[int], whole_tables: bool) -> set
     owners = {named[id_].dataset_id for id_ in reached}
     wholes = owners if whole_tables else {i for i in reached if named[i].column.name == WHOLE}
     return {*reached, *owners, *nodes.column_ids(view.conn, wholes)}
-
-
-def outlines_of(view: Viewpoint, flow_ids: Collection[int]) -> list[Outline]:
-    """The outlines of visible flows, the latest written first."""
-    writers = view.writers(flow_ids)
-    outlines = read_outlines(view.conn, flow_ids)
-    order = sorted(flow_ids, key=lambda id_: (max(s.last for s in writers[id_]), id_), reverse=True)
-    return [outlines[id_][1] for id_ in order]
 
 
 class _Walk:
@@ -187,9 +179,17 @@ _SLACK = 50
 """Links read past the limit, so that one page usually shows whether there are more."""
 
 
-def _latest_flow_into(view: Viewpoint, dataset_id: int) -> set[int]:
-    writes = view.writes_into([dataset_id])[dataset_id]
-    return {max(writes, key=lambda write: (write.last, write.flow_id)).flow_id} if writes else set()
+def _columns_of(view: Viewpoint, table: Node, outlines: list[Outline]) -> list[Column]:
+    """Those that it is written with, with or without a source; or else those that are read."""
+    dataset = table.column.dataset
+    written = {name for each in outlines if each.target == dataset for name in each.columns}
+    if written or view.as_of:
+        return [Column(dataset, name) for name in written]
+    ids = nodes.known(
+        view.conn, list(nodes.column_ids(view.conn, [table.dataset_id])), view.visible
+    )
+    named = view.nodes(ids)
+    return [named[id_].column for id_ in ids]
 
 
 def _incomplete(view: Viewpoint, dataset_ids: set[int]) -> list[int]:

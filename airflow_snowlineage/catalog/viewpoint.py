@@ -7,9 +7,13 @@ from datetime import datetime
 
 from sqlalchemy import Connection
 
+from airflow_snowlineage.catalog.facts import survives
 from airflow_snowlineage.store.graph import nodes, sightings
+from airflow_snowlineage.store.graph.flows import Outline, read_outlines
 from airflow_snowlineage.store.graph.nodes import Node
 from airflow_snowlineage.store.graph.sightings import Sighting
+
+_SHAPING = 8
 
 _Read = Callable[[Connection, Collection[int], datetime | None], Iterable[Sighting]]
 
@@ -57,6 +61,26 @@ class Viewpoint:
             id_: max((write.last for write in writes[id_] if write.retires), default=None)
             for id_ in dataset_ids
         }
+
+    def outlines(self, flow_ids: Collection[int]) -> list[Outline]:
+        """The outlines of visible flows, the latest written first."""
+        writers = self.writers(flow_ids)
+        outlines = read_outlines(self.conn, flow_ids)
+        latest_first = sorted(
+            ((max(w.last for w in writers[i]), i) for i in flow_ids), reverse=True
+        )
+        return [outlines[id_][1] for _, id_ in latest_first]
+
+    def shaping_flows(self, dataset_ids: Collection[int]) -> dict[int, list[int]]:
+        """For each dataset, the last few flows into it, which tell its kind and its columns."""
+        writes, replaced = self.writes_into(dataset_ids), self.retirements(dataset_ids)
+        shaping = {}
+        for id_ in dataset_ids:
+            current = ((w.last, w.flow_id) for w in writes[id_] if survives(w, replaced[id_]))
+            shaping[id_] = list(dict.fromkeys(i for _, i in sorted(current, reverse=True)))[
+                :_SHAPING
+            ]
+        return shaping
 
     def nodes(self, ids: Iterable[int]) -> Mapping[int, Node]:
         """Names by ID. The IDs must come from something that the user may see."""

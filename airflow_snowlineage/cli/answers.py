@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
+from typing import Any, TypeVar
 
 import click
 import msgspec
@@ -20,36 +21,26 @@ from airflow_snowlineage.catalog.text import to_text
 from airflow_snowlineage.catalog.times import parse_time
 from airflow_snowlineage.cli.options import check_output, render_graph, tell, write_output
 from airflow_snowlineage.cli.stores import opened_store
-from airflow_snowlineage.errors import InputError
+
+_Command = TypeVar("_Command", bound=Callable[..., Any])
 
 FORMATS = ("tree", "json", "csv", "mermaid", "html")
 
 COUNT = click.IntRange(1, LARGEST_LIMIT)
 
 
-class Time(click.ParamType):
-    """A time, a day, or a span back from now."""
+def time_option(flag: str, *, end_of_day: bool, meaning: str) -> Callable[[_Command], _Command]:
+    """Takes a time, a day, or a span back from now."""
 
-    name = "time"
+    def parse(_context: object, _option: object, text: str | None) -> datetime | None:
+        return None if text is None else parse_time(text, end_of_day=end_of_day)
 
-    def __init__(self, *, end_of_day: bool) -> None:
-        self._end_of_day = end_of_day
-
-    def convert(
-        self, value: str, param: click.Parameter | None, ctx: click.Context | None
-    ) -> datetime:
-        try:
-            return parse_time(value, end_of_day=self._end_of_day)
-        except InputError as error:
-            self.fail(str(error), param, ctx)
+    day = "end" if end_of_day else "start"
+    forms = f"Write 2026-03-01 (that day's {day}), 2026-03-01T02:00 (UTC), or 6h (ago)."
+    return click.option(flag, metavar="TIME", callback=parse, help=f"{meaning} {forms}")
 
 
-as_of_option = click.option(
-    "--as-of",
-    type=Time(end_of_day=True),
-    help="The lineage that was current then: 2026-03-01 (the end of that day), "
-    "2026-03-01T02:00 or 6h. Without a zone, in UTC.",
-)
+as_of_option = time_option("--as-of", end_of_day=True, meaning="The lineage that was current then.")
 
 
 @contextmanager

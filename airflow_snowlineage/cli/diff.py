@@ -8,7 +8,7 @@ from pathlib import Path
 
 import click
 
-from airflow_snowlineage.cli.answers import COUNT, Time, opened_catalog, print_answer
+from airflow_snowlineage.cli.answers import COUNT, opened_catalog, print_answer, time_option
 from airflow_snowlineage.cli.options import output_option, sources_option, to_option
 from airflow_snowlineage.cli.stores import store_option
 from airflow_snowlineage.errors import InputError
@@ -19,17 +19,8 @@ from airflow_snowlineage.lineage.model import Sources
 @click.argument("dag_id", metavar="[DAG]", required=False)
 @click.argument("before", required=False)
 @click.argument("after", required=False)
-@click.option(
-    "--since",
-    type=Time(end_of_day=False),
-    help="Compare times, not runs, starting here: 2026-03-01 (the start of that day), "
-    "2026-03-01T02:00 or 6h. Without a zone, in UTC.",
-)
-@click.option(
-    "--until",
-    type=Time(end_of_day=True),
-    help="The second time. A day means its end.  [default: now]",
-)
+@time_option("--since", end_of_day=False, meaning="Compare two times, of which this is the first.")
+@time_option("--until", end_of_day=True, meaning="The second time, by default now.")
 @click.option("--task", "task_id", metavar="TASK", help="Only this task.")
 @click.option("--exit-code", is_flag=True, help="Exit with 1 if any edge is, or may be, different.")
 @to_option("tree", "json", "csv")

@@ -12,10 +12,10 @@ from airflow_snowlineage.catalog.catalog import EDGE_LIMIT, RERUN_EDGE_LIMIT
 from airflow_snowlineage.cli.answers import (
     COUNT,
     FORMATS,
-    Time,
     as_of_option,
     opened_catalog,
     print_answer,
+    time_option,
 )
 from airflow_snowlineage.cli.options import level_option, output_option, sources_option, to_option
 from airflow_snowlineage.cli.stores import store_option
@@ -77,10 +77,10 @@ def upstream(
 
 @click.command()
 @_trace_options
-@click.option(
+@time_option(
     "--since",
-    type=Time(end_of_day=False),
-    help="List the task instances that took in its data from this time on, in rerun order.",
+    end_of_day=False,
+    meaning="List the task instances that took in its data from this time on, in rerun order.",
 )
 def downstream(
     name: str,

@@ -6,10 +6,12 @@ import pytest
 from click.testing import CliRunner
 
 import airflow_snowlineage
+from airflow_snowlineage.catalog.answers import Match
 from airflow_snowlineage.catalog.times import parse_time
+from airflow_snowlineage.catalog.tree import branches, draw
 from airflow_snowlineage.cli.main import main
 from airflow_snowlineage.errors import InputError
-from airflow_snowlineage.lineage.model import Column, Dataset
+from airflow_snowlineage.lineage.model import Column, Dataset, Space
 from airflow_snowlineage.store.records import QueryState
 from tests.catalog.warehouse import column, copying, hour, replace, through_view, write
 from tests.support.shared import shared_files
@@ -83,8 +85,6 @@ def test_a_tree_passes_stages_and_ends_at_cycles(ask, warehouse):
 
 
 def test_a_chain_deeper_than_python_s_stack_is_drawn():
-    from airflow_snowlineage.catalog.tree import branches, draw
-
     edges = [(column(f"T.C{n}"), column(f"T.C{n + 1}")) for n in range(1500)]
     assert len(list(draw(branches(edges, column("T.C0"), "downstream"), lambda _: ""))) == 1501
 
@@ -240,7 +240,10 @@ def test_loaded_rows_give_the_edges_that_convert_gives(path, tmp_path):
         converted = json.loads(snowlineage("convert", path, *options).stdout)
         traced = {"edges": [], "object_edges": []}
         with airflow_snowlineage.open_catalog(store) as catalog:
-            for match in catalog.search(converted["datasets"][0]["name"][0]).matches:
+            for each in converted["datasets"]:
+                match = Match(
+                    "", "", Column(Dataset(tuple(each["name"]), Space(each["space"])), "")
+                )
                 answer = airflow_snowlineage.to_document(catalog.upstream(match, sources, depth=1))
                 for key, edges in traced.items():
                     edges += answer[key]

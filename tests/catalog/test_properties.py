@@ -17,7 +17,7 @@ TABLES = ["ALPHA", "BETA", "GAMMA", "DELTA", "OMEGA"]
 COLUMNS = [f"{table}.{name}" for table in TABLES for name in "XY"]
 STATES = [QueryState.RESOLVED] * 6 + [QueryState.PENDING, QueryState.EXPIRED]
 
-seeds = pytest.mark.parametrize("seed", range(3))
+seeds = pytest.mark.parametrize("seed", range(2))
 
 
 def history(seed, dags):

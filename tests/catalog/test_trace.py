@@ -3,7 +3,7 @@ import pytest
 from airflow_snowlineage.catalog.answers import Writer
 from airflow_snowlineage.errors import InputError
 from airflow_snowlineage.lineage.model import Evidence, Sources
-from airflow_snowlineage.store.records import QueryState
+from airflow_snowlineage.store.records import QueryState, Scope
 from tests.catalog.warehouse import arrows, column, facts_of, hour, short, through_view, write
 
 
@@ -136,6 +136,15 @@ def test_an_edge_with_more_records_than_a_page_has_them_all(warehouse, catalog):
 def test_columns_keep_their_table_s_order(warehouse, catalog):
     warehouse.ran("etl/t", write("A.X>B.Z", "A.X>B.M", "A.X>B.A", at=1))
     assert catalog.downstream("a.x").graph.columns[column("B").dataset] == ("Z", "M", "A")
+    warehouse.ran("other/t", write("B.A>C.X", "B.Z>C.X", at=2), run="r")
+    for answer in (catalog.upstream("c.x", depth=1), catalog.show(Scope("other", "r"))):
+        assert answer.graph.columns[column("B").dataset] == ("Z", "A")
+
+
+def test_a_table_s_trace_lists_all_its_columns(warehouse, catalog):
+    warehouse.ran("etl/t", write("A.X>B.X", "A.Y>B.Y", columns=("Y", "COUNT", "X"), at=1))
+    assert catalog.upstream("b", limit=1).graph.columns[column("B").dataset] == ("Y", "COUNT", "X")
+    assert catalog.upstream("a").graph.columns[column("A").dataset] == ("X", "Y")
 
 
 @pytest.mark.parametrize("options", [{"depth": 0}, {"limit": -1}, {"limit": 10**30}])

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 
 import msgspec
 from sqlalchemy import Connection, select
 
 from airflow_snowlineage.lineage.model import Column, Dataset, Edge, Flow
+from airflow_snowlineage.store.graph.among import IDS, among
 from airflow_snowlineage.store.graph.tables import flows
-from airflow_snowlineage.store.schema import batches
 
 
 class Outline(msgspec.Struct, frozen=True, array_like=True):
@@ -28,24 +28,20 @@ class Outline(msgspec.Struct, frozen=True, array_like=True):
         return cls(flow.target, flow.columns, tuple(sorted(flow.kinds)), tuple(sorted(fed)))
 
 
+_FLOWS = select(flows.c.id, flows.c.account, flows.c.flow).where(flows.c.id.in_(IDS))
+_OUTLINES = select(flows.c.id, flows.c.account, flows.c.outline).where(flows.c.id.in_(IDS))
 _decode_flow = msgspec.msgpack.Decoder(Flow).decode
 _decode_outline = msgspec.msgpack.Decoder(Outline).decode
 
 
 def read_flows(conn: Connection, ids: Collection[int]) -> dict[int, tuple[str, Flow]]:
     """Each flow with its account."""
-    return {id_: (account, _decode_flow(body)) for id_, account, body in _read(conn, "flow", ids)}
+    return {id_: (account, _decode_flow(body)) for id_, account, body in among(conn, _FLOWS, ids)}
 
 
 def read_outlines(conn: Connection, ids: Collection[int]) -> dict[int, tuple[str, Outline]]:
-    rows = _read(conn, "outline", ids)
+    rows = among(conn, _OUTLINES, ids)
     return {id_: (account, _decode_outline(body)) for id_, account, body in rows}
-
-
-def _read(conn: Connection, part: str, ids: Collection[int]) -> Iterator[tuple[int, str, bytes]]:
-    query = select(flows.c.id, flows.c.account, flows.c[part])
-    for batch in batches(ids):
-        yield from conn.execute(query.where(flows.c.id.in_(batch))).tuples()
 
 
 def nodes_of(flow: Flow) -> set[Column]:

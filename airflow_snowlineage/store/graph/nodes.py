@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator
-from typing import NamedTuple
+from functools import cache
+from typing import Any, NamedTuple
 
 import msgspec
-from sqlalchemy import ColumnElement, Connection, select
+from sqlalchemy import ColumnElement, Connection, Select, Table, bindparam, select
 
 from airflow_snowlineage.lineage.model import WHOLE, Column, Dataset
+from airflow_snowlineage.store.graph.among import IDS, among
 from airflow_snowlineage.store.graph.keys import TERM_BYTES, fold
 from airflow_snowlineage.store.graph.tables import (
     columns,
@@ -18,8 +20,10 @@ from airflow_snowlineage.store.graph.tables import (
     terms,
     writers,
 )
-from airflow_snowlineage.store.schema import batches
 
+_DATASETS = select(datasets).where(datasets.c.id.in_(IDS))
+_COLUMNS = select(columns).where(columns.c.id.in_(IDS))
+_COLUMNS_OF = select(columns.c.id, columns.c.name).where(columns.c.dataset_id.in_(IDS))
 _decode_dataset = msgspec.msgpack.Decoder(Dataset).decode
 
 # No byte of UTF-8 is this high, so it ends the range of a prefix.
@@ -34,16 +38,11 @@ class Node(NamedTuple):
 
 def read_nodes(conn: Connection, ids: Collection[int]) -> dict[int, Node]:
     """The columns and datasets with these IDs, and the datasets of those columns."""
-    named = [
-        row
-        for batch in batches(ids)
-        for row in conn.execute(select(columns).where(columns.c.id.in_(batch))).all()
-    ]
+    named = list(among(conn, _COLUMNS, ids))
     wholes = set(ids).difference(id_ for id_, _, _ in named) | {owner for _, owner, _ in named}
     nodes = {
         id_: Node(account, Column(_decode_dataset(dataset), WHOLE), id_)
-        for batch in batches(wholes)
-        for id_, account, dataset in conn.execute(select(datasets).where(datasets.c.id.in_(batch)))
+        for id_, account, dataset in among(conn, _DATASETS, wholes)
     }
     for id_, owner, name in named:
         account, whole, _ = nodes[owner]
@@ -56,10 +55,8 @@ def column_ids(
 ) -> Iterator[int]:
     """The columns of the datasets, whoever may see them."""
     beginning = fold(starting_with)
-    query = select(columns.c.id, columns.c.name)
-    for batch in batches(dataset_ids):
-        rows = conn.execute(query.where(columns.c.dataset_id.in_(batch))).all()
-        yield from (id_ for id_, name in rows if fold(name.decode()).startswith(beginning))
+    rows = among(conn, _COLUMNS_OF, dataset_ids)
+    return (id_ for id_, name in rows if fold(name.decode()).startswith(beginning))
 
 
 def known(conn: Connection, ids: Collection[int], visible: Collection[str] | None) -> set[int]:
@@ -67,10 +64,7 @@ def known(conn: Connection, ids: Collection[int], visible: Collection[str] | Non
     return {
         id_
         for table in (datasets, columns)
-        for batch in batches(ids)
-        for id_ in conn.scalars(
-            select(table.c.id).where(table.c.id.in_(batch), _is_known(table.c.id, visible))
-        )
+        for (id_,) in among(conn, _known(table, visible is None), ids, dags=list(visible or ()))
     }
 
 
@@ -89,25 +83,36 @@ def find(
     """
     term = fold(text)[:TERM_BYTES]
     end = term if whole_term else term + _PAST_ANY_TEXT
-    query = (
+    values = {"start": term, "end": end, "limit": limit, "dags": list(visible or ())}
+    return list(conn.scalars(_find(is_column, visible is None), values))
+
+
+@cache
+def _known(table: Table, sees_all: bool) -> Select[Any]:
+    return select(table.c.id).where(table.c.id.in_(IDS), _is_known(table.c.id, sees_all))
+
+
+@cache
+def _find(is_column: bool, sees_all: bool) -> Select[Any]:
+    return (
         select(terms.c.node_id)
-        .where(terms.c.is_column == is_column, terms.c.term.between(term, end))
-        .where(_is_known(terms.c.node_id, visible))
+        .where(terms.c.is_column == is_column)
+        .where(terms.c.term.between(bindparam("start"), bindparam("end")))
+        .where(_is_known(terms.c.node_id, sees_all))
         .order_by(terms.c.term, terms.c.node_id)
-        .limit(limit)
+        .limit(bindparam("limit"))
     )
-    return list(conn.scalars(query))
 
 
-def _is_known(node_id: ColumnElement[int], visible: Collection[str] | None) -> ColumnElement[bool]:
+def _is_known(node_id: ColumnElement[int], sees_all: bool) -> ColumnElement[bool]:
     # Not EXISTS, which PostgreSQL may turn into a join of whole tables before it applies a LIMIT.
     observed = select(observations.c.id).where(observations.c.writer_id == writers.c.id)
     written = select(writers.c.id).where(
         writers.c.flow_id == mentions.c.flow_id,
         observed.order_by(observations.c.at).limit(1).scalar_subquery().is_not(None),
     )
-    if visible is not None:
-        written = written.where(writers.c.dag_id.in_(visible))
+    if not sees_all:
+        written = written.where(writers.c.dag_id.in_(bindparam("dags", expanding=True)))
     mentioned = select(mentions.c.flow_id).where(
         mentions.c.node_id == node_id, written.limit(1).scalar_subquery().is_not(None)
     )

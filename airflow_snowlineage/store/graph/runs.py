@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import uuid
 from datetime import datetime
-from typing import NamedTuple
+from functools import lru_cache
+from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, delete, func, select, tuple_, union
+from sqlalchemy import Connection, Select, delete, func, select, tuple_, union
 
 from airflow_snowlineage.lineage.model import Flow
 from airflow_snowlineage.store.attempts import in_scope, list_attempts, to_attempt
@@ -44,6 +45,14 @@ class AccountState(NamedTuple):
 
 
 def loose_attempts(conn: Connection, scope: Scope) -> list[Loose]:
+    return [
+        Loose(to_attempt(row), row.gap or (EXPIRED if row.expired else ""))
+        for row in conn.execute(_loose(scope))
+    ]
+
+
+@lru_cache(maxsize=64)
+def _loose(scope: Scope) -> Select[Any]:
     expired = select(queries.c.attempt_id).where(queries.c.state == QueryState.EXPIRED)
     ids = union(
         select(attempts.c.id).where(attempts.c.settled_at.is_(None)),
@@ -52,10 +61,7 @@ def loose_attempts(conn: Connection, scope: Scope) -> list[Loose]:
     )
     has_expired = expired.where(queries.c.attempt_id == attempts.c.id).limit(1).scalar_subquery()
     query = select(attempts, has_expired.label("expired")).where(attempts.c.id.in_(ids))
-    return [
-        Loose(to_attempt(row), row.gap or (EXPIRED if row.expired else ""))
-        for row in conn.execute(query.where(in_scope(scope)))
-    ]
+    return query.where(in_scope(scope))
 
 
 def run_ids(conn: Connection, scope: Scope, as_of: datetime | None = None) -> list[str]:
