@@ -105,7 +105,9 @@ def copy(copier: Copier, chosen: Selection) -> tuple[DeliveryResult, list[Proble
     example = {(state, reason): job_name for state, reason, job_name in copier.left}
     reasons = Counter((state, reason) for state, reason, _ in copier.left)
     problems = [Problem(*key, count, example[key]) for key, count in reasons.most_common()]
-    left = Counter(state for state, _, _ in copier.left if state is not State.PENDING)
+    left: Counter[State] = Counter(
+        state for state, _, _ in copier.left if state is not State.PENDING
+    )
     return _result(copier, queued, left, error), problems
 
 

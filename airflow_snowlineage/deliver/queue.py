@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from msgspec.structs import asdict
 from sqlalchemy import Connection
 
 from airflow_snowlineage.formats.openlineage.runs import Gap, Origin, Run, RunRef, Task, plan_runs
@@ -48,9 +49,9 @@ def _origin(attempt: Attempt, queries: Sequence[StoredQuery]) -> Origin:
         if query.state is QueryState.EXPIRED
     ]
     return Origin(
-        task=key and Task(key.dag_id, key.run_id, key.task_id, key.map_index, key.try_number),
-        parent=run and RunRef(run.namespace, run.job_name, run.run_id),
-        root=run and RunRef(run.root_namespace, run.root_job_name, run.root_run_id),
+        task=Task(**asdict(key)) if key else None,
+        parent=RunRef(run.namespace, run.job_name, run.run_id) if run else None,
+        root=RunRef(run.root_namespace, run.root_job_name, run.root_run_id) if run else None,
         gaps=tuple(gaps),
         sql={query.query_id: query.sql for query in queries if query.sql},
     )
