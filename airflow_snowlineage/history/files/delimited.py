@@ -8,11 +8,14 @@ from collections.abc import Iterable, Iterator
 
 from airflow_snowlineage.history.files import records
 from airflow_snowlineage.history.files.records import Broken, Layout, Record, is_chatter
+from airflow_snowlineage.history.files.text import lines_of
 
 DELIMITERS = ",\t;|"
 
 # The inside of an indented JSON cell. What is left of a broken row looks like this.
 _INSIDE_A_CELL = re.compile(r' +(?:""|[\[\]{}])|[\]}]')
+# Such lines are most of a file. Leaving them joined to the line above saves a step for each.
+_LINE_END = re.compile(r'\n(?!  +(?:""|[\[\]{}]))')
 
 
 def split_header(line: str, layout: Layout) -> tuple[str, list[str]]:
@@ -22,10 +25,10 @@ def split_header(line: str, layout: Layout) -> tuple[str, list[str]]:
 
 
 def read_delimited(
-    lines: Iterable[str], layout: Layout, only_column: str | None = None
+    pieces: Iterable[str], layout: Layout, only_column: str | None = None
 ) -> Iterator[Record | Broken]:
     """With ``only_column`` there is no header, and each row is one value of that column."""
-    feed = _Feed(lines)
+    feed = _Feed(lines_of(pieces, _LINE_END))
     delimiter, cells = ",", [only_column or ""]
     while not (places := layout.header(cells)):
         feed.start_row()
@@ -97,13 +100,16 @@ class _Feed:
         return line.rstrip(" ") + "\n"
 
     def start_row(self) -> None:
-        self.first_line += len(self._row)
+        self.first_line = self._next_line()
         self._row.clear()
         self._size = 0
 
+    def _next_line(self) -> int:
+        return self.first_line + sum(line.count("\n") + 1 for line in self._row)
+
     def reject(self, reason: str) -> Broken:
         """Give up the row's first line. An open quote may have swallowed good rows after it."""
-        last_line = self.first_line + len(self._row) - 1
+        last_line = self._next_line() - 1
         self._reread += len(self._row) - 1
         if self._reread > 2 * last_line:
             # Quotes that never close would have us read the rest of the file for every line.

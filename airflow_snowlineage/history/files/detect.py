@@ -57,7 +57,7 @@ def read_records(
         if "value" in allowed and _BARE_COLUMN in layout.columns:
             bare = _BARE.match(rest)
             if bare and bare["quote"] and bare["escape"] == '"':
-                return read_delimited(lines_of(chain([head], pieces)), layout, _BARE_COLUMN)
+                return read_delimited(chain([head], pieces), layout, _BARE_COLUMN)
             if bare or stated:
                 values = read_bare(chain([rest], pieces), _BARE_COLUMN, number + 1)
                 return chain(_titles(lines[:number]), values)
@@ -70,7 +70,7 @@ def read_records(
             under = head[start:].lstrip()
             is_pasted = len(cells) == 1 and not stated and (bare := _BARE.match(under))
             if not is_pasted or (bare and bare["quote"]):
-                return read_delimited(lines_of(chain([head], pieces)), layout)
+                return read_delimited(chain([head], pieces), layout)
     raise InputError(_diagnosis(lines, layout, stated))
 
 

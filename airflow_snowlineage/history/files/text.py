@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 import io
+import re
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
@@ -68,21 +69,23 @@ class Text:
             yield block
 
 
-def lines_of(pieces: Iterable[str]) -> Iterator[str]:
-    """Lines without their ends."""
+def lines_of(pieces: Iterable[str], ends: re.Pattern[str] | None = None) -> Iterator[str]:
+    """Lines without their ends. With ``ends``, only the newlines that it matches end one."""
     unfinished: list[str] = []
-    size = count = 0
+    size = newlines = 0
+    first_line = 1
     for piece in pieces:
-        lines = piece.split("\n")
+        lines = ends.split(piece) if ends else piece.split("\n")
         unfinished.append(lines[0])
         size += len(lines[0])
         if size > records.MAX_ROW_SIZE:
-            raise records.RowTooLargeError(count + 1)
+            raise records.RowTooLargeError(first_line)
+        newlines += piece.count("\n")
         if len(lines) > 1:
             lines[0] = "".join(unfinished)
             unfinished = [lines.pop()]
             size = len(unfinished[0])
-            count += len(lines)
+            first_line = newlines + 1 - unfinished[0].count("\n")
             yield from lines
     if size:
         yield "".join(unfinished)
