@@ -24,7 +24,7 @@ from airflow_snowlineage.history.files.text import Text, lines_of
 from airflow_snowlineage.store.accounts import list_accounts, update_account
 from airflow_snowlineage.store.logline import MARKER, reports_in
 from airflow_snowlineage.store.recording import record
-from airflow_snowlineage.store.records import account_key
+from airflow_snowlineage.store.records import AttemptKey, account_key
 from airflow_snowlineage.store.store import Store
 
 
@@ -115,7 +115,8 @@ def _load_log(store: Store, name: str, encoding: str | None) -> int:
     """Returns how many reports were damaged."""
     label = Export(name).name
     problems: list[InputError] = []
-    attempts, query_ids = set(), set()
+    attempts: set[AttemptKey] = set()
+    query_ids: set[str] = set()
     with _pieces(name, encoding) as pieces:
         for report in reports_in(lines_of(pieces), problems.append):
             with store.writing() as conn:

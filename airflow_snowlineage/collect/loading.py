@@ -45,7 +45,7 @@ def load_rows(
             if not statement.query_id:
                 made_up = f"unknown-{digest(encode_shape(extract(row)))}"
                 statement = replace(statement, query_id=made_up)
-            look.add(statement, statement.at or UNKNOWN_TIME)
+            look.add(row, statement, statement.at or UNKNOWN_TIME)
             result.rows += 1
             result.changes += statement.changes_anything
             result.timeless += statement.at is None

@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from airflow_snowlineage.history.outcomes import Outcome
 from airflow_snowlineage.lineage.model import Dataset, Field, Space
+from airflow_snowlineage.lineage.rows import Row
 from airflow_snowlineage.lineage.statements import Statement
 from airflow_snowlineage.lineage.timeline import UNKNOWN_TIME
 from airflow_snowlineage.lineage.views import Views
@@ -35,7 +36,7 @@ class Look:
     outcomes: dict[str, Outcome] = field(default_factory=dict)
     rows: dict[str, list[Seen]] = field(default_factory=dict)
     parents: dict[str, set[str]] = field(default_factory=dict)
-    """For each ID that a row names as its parent or root, those rows' IDs."""
+    """For each call, and each ID that a row names as its parent or root, those rows' IDs."""
     ran_within: dict[str, list[Outcome]] = field(default_factory=dict)
     """For a procedure or script, what its session ran meanwhile."""
     scripts: dict[str, str] = field(default_factory=dict)
@@ -52,7 +53,7 @@ class Look:
     is_from_file: bool = False
     """Then its account is only somebody's word."""
 
-    def add(self, statement: Statement, at: datetime) -> None:
+    def add(self, row: Row, statement: Statement, at: datetime) -> None:
         query_id = statement.query_id
         parent_id, root_id = (
             None if link == query_id else link
@@ -60,6 +61,8 @@ class Look:
         )
         kept = statement if statement.changes_anything else None
         self.rows.setdefault(query_id, []).append(Seen(parent_id, root_id, at, kept))
+        if kept is None and _is_call(row):
+            self.parents.setdefault(query_id, set())
         for link in filter(None, (parent_id, root_id)):
             self.parents.setdefault(link, set()).add(query_id)
 
@@ -90,6 +93,11 @@ class Look:
         """Every ID that deserves a place in the store, oldest first: so parents before children."""
         ids = {*self.rows, *self.scripts, *self.tagged}
         return sorted(ids, key=lambda id_: (self.started_at(id_), id_ not in self.parents, id_))
+
+
+def _is_call(row: Row) -> bool:
+    domains = ((accessed.domain or "").lower() for accessed in row.direct_accessed or ())
+    return row.query_type == "CALL" or "procedure" in domains
 
 
 def last_named(statements: Iterable[Statement]) -> dict[Dataset, datetime]:

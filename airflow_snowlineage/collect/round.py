@@ -188,8 +188,9 @@ def _look_and_save(
             tracking.mark_searched(conn, key, done)
 
     with store.reading() as conn:
-        queries = tracking.watched_queries(conn, _keys(read_account(conn, key)))
+        watched = tracking.watched_queries(conn, _keys(read_account(conn, key)))
         wanted = wanted_fields(conn, key)
+    queries = [query for query in watched if timing.is_worth_asking(query, key, settings, now)]
     for some in list(batches(queries, LOOK_SIZE)) or [[]]:
         changed += save_look(store, Judge(visit.look_for(some, wanted), settings, served))
         wanted = {}

@@ -67,7 +67,7 @@ def _adopt(conn: Connection, look: Look, query_ids: Sequence[str]) -> None:
         known = stored.get(query_id)
         above = next((tasks[id_] for id_ in look.ancestors(query_id) if id_ in tasks), None)
         owner = tasks.get(query_id) or above
-        attempt_id = look.tagged.get(query_id) or (owner and owner.attempt_id)
+        attempt_id = look.tagged.get(query_id) or (owner.attempt_id if owner else None)
         if attempt_id is None:
             homeless += [] if known else [query_id]
             continue
@@ -104,7 +104,7 @@ def _new_query(look: Look, query_id: str, above: Tracked | None = None) -> Track
         attempt_id=0,
         account=above.account if above and look.is_from_file else look.account,
         parent_id=(row and row.parent_id) or look.scripts.get(query_id),
-        root_id=row and row.root_id,
+        root_id=row.root_id if row else None,
         started_at=started_at,
         ended_at=started_at,
     )

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from sqlalchemy import Connection
 
 from airflow_snowlineage.collect.timing import catalog_lag
-from airflow_snowlineage.lineage.model import Dataset, Effect, Flow, Space
+from airflow_snowlineage.lineage.model import Dataset, Flow, Space
 from airflow_snowlineage.lineage.statements import encode_shape
 from airflow_snowlineage.settings import SECTION, Settings
 from airflow_snowlineage.store import settling, tracking
@@ -152,17 +152,21 @@ class _Schemas:
         due = []
         for account, own in writes.items():
             looked_at = self._looked_at.get(account)
-            for write in own:
+            for write in own if account else ():
                 until = write.at + self._lag
-                if looked_at is None or until <= looked_at or write.effect is Effect.DROP:
-                    continue
-                wanted = self.wanted[account]
-                for dataset, _ in write.flow.kinds:
-                    if dataset.space is Space.RELATION:
-                        wanted[dataset] = max(until, wanted.get(dataset, until))
-                if has_task and not self._covers(account, write.flow):
-                    due.append(until)
+                is_missing = not self._covers(account, write.flow)
+                if is_missing:
+                    self._want(account, write.flow.target, until)
+                if looked_at and looked_at < until:
+                    for dataset, _ in write.flow.kinds:
+                        self._want(account, dataset, until)
+                    due += [until] if is_missing and has_task else []
         return max(due, default=None)
+
+    def _want(self, account: str, dataset: Dataset, until: datetime) -> None:
+        if dataset.space is Space.RELATION:
+            wanted = self.wanted[account]
+            wanted[dataset] = max(until, wanted.get(dataset, until))
 
     def _covers(self, account: str, flow: Flow) -> bool:
         if flow.target.space is not Space.RELATION:

@@ -82,7 +82,8 @@ def read_status(store: Store, settings: Settings, now: datetime | None = None) -
 def _oldest_pending(conn: Connection) -> OldestPending | None:
     row = conn.execute(
         select(
-            queries.c["query_id", "account", "ended_at"], attempts.c["dag_id", "run_id", "task_id"]
+            *queries.c["query_id", "account", "ended_at"],
+            *attempts.c["dag_id", "run_id", "task_id"],
         )
         .join_from(queries, attempts)
         .where(queries.c.state.in_(WAITING))

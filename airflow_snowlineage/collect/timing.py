@@ -14,6 +14,7 @@ DOCUMENTED_LAG = timedelta(hours=3)
 WATCH_EXPIRED_FOR = timedelta(days=7)
 """The longest that a statement can run."""
 
+_RIDE_ALONG_FOR = timedelta(days=1)
 _BACKOFF = 4
 
 
@@ -44,6 +45,12 @@ def query_is_due(query: Tracked, account: str, settings: Settings, now: datetime
     # Each look comes four times as late as the last: at 3 hours, 12 hours, 2 days and 8 days.
     waited = max(query.looked_at - query.ended_at, timedelta(seconds=1))
     return now >= query.ended_at + _BACKOFF * waited
+
+
+def is_worth_asking(query: Tracked, account: str, settings: Settings, now: datetime) -> bool:
+    """Whether a watched query joins a visit. An old one would widen every scan for days."""
+    is_old = query.state is QueryState.EXPIRED and now > query.ended_at + _RIDE_ALONG_FOR
+    return not is_old or query_is_due(query, account, settings, now)
 
 
 def tag_is_due(tag: Tag, looked_at: datetime | None, settings: Settings, now: datetime) -> bool:

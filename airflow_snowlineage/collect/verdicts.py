@@ -39,7 +39,8 @@ class Judge:
             query = _now(query, QueryState.PENDING, uncommitted=False)
         if outcome and outcome.is_running:
             return _now(query, QueryState.PENDING, "it is still running", ended_at=self.look.at)
-        if query.may_have_children:
+        # The children of a procedure that has no task need no claiming, so nothing waits for them.
+        if query.may_have_children and has_task:
             return self._parent(query, outcome)
         return self._statement(query, outcome)
 
@@ -57,10 +58,10 @@ class Judge:
             account=(task_knows_best and query.account) or look.account or query.account,
             parent_id=query.parent_id or (row and row.parent_id),
             root_id=query.root_id or (row and row.root_id),
+            started_at=outcome.started_at if outcome else query.started_at,
             ended_at=max(query.ended_at, (outcome and outcome.ended_at) or query.ended_at),
             failed=query.failed or bool(outcome and outcome.failed),
-            # The children of a procedure that has no task need no claiming, so nothing waits.
-            may_have_children=query.may_have_children or (is_parent and has_task),
+            may_have_children=query.may_have_children or is_parent,
         )
 
     def _statement(self, query: Tracked, outcome: Outcome | None) -> Tracked:

@@ -24,13 +24,14 @@ from airflow_snowlineage.store.tracking import Tag, Tracked
 LOOK_SIZE = 10_000
 """IDs or names to a request: 400 kB of bound text."""
 
-# A worker's clock may be off, and an ID given by hand may be older than the task that gave it.
 _CLOCK_SLACK = timedelta(hours=1)
-_LOOK_BACK = timedelta(days=1)
-_LAST_LOOK_BACK = timedelta(days=7)
+_LOOK_BACK = timedelta(days=7)
+"""An ID given by hand may be older than the task that gave it."""
 
 _MAX_GENERATIONS = 3
 _MAX_VIEW_LEVELS = 10
+
+_LINKS = ("QUERY_ID", "QUERY_START_TIME", "PARENT_QUERY_ID", "ROOT_QUERY_ID")
 
 
 class Visit:
@@ -61,12 +62,9 @@ class Visit:
         look = self._new_look()
         rows: list[Row] = []
         if queries:
-            window = self._since(min(map(self._earliest_start, queries)))
-            ids = [query.query_id for query in queries]
-            for values in self._session.fetch(sql.outcomes(ids, window)):
-                look.outcomes[values["QUERY_ID"]] = parse_outcome(values)
+            window = self._fetch_outcomes(look, queries)
             self._list_inner_statements(look, queries, window)
-            rows = self._fetch_families(look, {*ids, *look.scripts}, window)
+            rows = self._fetch_families(look, {*_ids(queries), *look.scripts}, window)
             self._check_edition(rows, window)
         look.is_standard_edition = self.is_standard_edition
         self._extract(look, rows, wanted)
@@ -85,9 +83,22 @@ class Visit:
     def _since(self, start: datetime) -> Window:
         return Window(start, self._at + _CLOCK_SLACK)
 
-    def _earliest_start(self, query: Tracked) -> datetime:
-        may_expire = self._at > query.ended_at + self._settings.max_lag
-        return query.started_at - (_LAST_LOOK_BACK if may_expire else _LOOK_BACK)
+    def _fetch_outcomes(self, look: Look, queries: Sequence[Tracked]) -> Window:
+        """Returns the window to find their rows in. It is wide only when an ID is astray."""
+        window = self._since(min(query.started_at for query in queries) - _CLOCK_SLACK)
+        _note_outcomes(look, self._session.fetch(sql.outcomes(_ids(queries), window)))
+        listed_by = self._at - timing.history_lag(self._settings)
+        astray = [
+            query
+            for query in queries
+            if query.query_id not in look.outcomes
+            and query.ended_at < listed_by
+            and look.account not in query.missed_in.split()
+        ]
+        if astray:
+            window = self._since(window.start - _LOOK_BACK)
+            _note_outcomes(look, self._session.fetch(sql.outcomes(_ids(astray), window)))
+        return window
 
     def _list_inner_statements(
         self, look: Look, queries: Sequence[Tracked], window: Window
@@ -145,7 +156,7 @@ class Visit:
                 statement = extract(row, views)
                 if _has_unresolved(statement):
                     look.undefined.add(statement.query_id)
-            look.add(statement, statement.at or self._at)
+            look.add(row, statement, statement.at or self._at)
         if views:
             look.find_fields(views, touched)
 
@@ -179,9 +190,17 @@ def is_standard_edition(
 ) -> bool:
     """No error tells: ACCESS_HISTORY is just empty, long after QUERY_HISTORY has shown writes."""
     settled = now - max(settings.max_lag, timing.DOCUMENTED_LAG)
-    start = min(since or settled, settled - _LAST_LOOK_BACK)
+    start = min(since or settled, settled - _LOOK_BACK)
     [found] = session.fetch(sql.edition(Window(start, settled)))
     return bool(found["HAS_WRITES"]) and not found["HAS_ROWS"]
+
+
+def _ids(queries: Iterable[Tracked]) -> list[str]:
+    return [query.query_id for query in queries]
+
+
+def _note_outcomes(look: Look, fetched: Iterable[Values]) -> None:
+    look.outcomes.update((values["QUERY_ID"], parse_outcome(values)) for values in fetched)
 
 
 def _parse(look: Look, fetched: Iterable[Values]) -> list[Row]:
@@ -196,9 +215,6 @@ def _parse(look: Look, fetched: Iterable[Values]) -> list[Row]:
             look.unreadable[query_id] = str(error)
             rows.append(parse_row({name: values[name] for name in _LINKS}))
     return rows
-
-
-_LINKS = ("QUERY_ID", "QUERY_START_TIME", "PARENT_QUERY_ID", "ROOT_QUERY_ID")
 
 
 def _has_unresolved(statement: Statement) -> bool:

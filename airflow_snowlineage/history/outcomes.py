@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from datetime import datetime
+from datetime import UTC, datetime
 from enum import StrEnum
 from typing import Any
 
@@ -66,8 +66,8 @@ def parse_outcome(values: Mapping[str, Any]) -> Outcome:
         type=values["QUERY_TYPE"] or "UNKNOWN",
         status=values["STATUS"] or "",
         error_code=str(values["ERROR_CODE"] or ""),
-        started_at=values["START_TIME"],
-        ended_at=values["END_TIME"],
+        started_at=values["START_TIME"].astimezone(UTC),
+        ended_at=values["END_TIME"] and values["END_TIME"].astimezone(UTC),
         transaction=Transaction(transaction) if transaction else None,
         tag=values.get("TAG"),
     )

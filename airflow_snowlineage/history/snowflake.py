@@ -70,7 +70,7 @@ class Session:
         try:
             with connection.cursor() as cursor:
                 # The connector's default style would paste the values into the text.
-                cursor.execute(
+                cursor.execute(  # type: ignore[call-overload]
                     request.text,
                     request.values or None,
                     timeout=_QUERY_TIMEOUT_SECONDS,

@@ -40,40 +40,41 @@ _ROW_COLUMNS = f"""\
 _CHANGED_SOMETHING = """(ARRAY_SIZE(a.objects_modified) > 0 OR a.object_modified_by_ddl IS NOT NULL
        OR q.query_type = 'TRUNCATE_TABLE')"""
 
+_RECENT = f"""\
+FROM {_USAGE}.QUERY_HISTORY
+    WHERE start_time >= {_TIME} AND start_time < {_TIME}"""
+
 # `history` is QUERY_HISTORY with the fate of each statement's transaction. One that was begun is
-# open until its session commits, which DDL does too.
+# open until its session commits, which DDL does too. Each part reads the view for itself: one
+# shared read would be materialized, with the text of every query in the window.
 _HISTORY = f"""\
-recent AS (
-    SELECT query_id, query_type, query_text, query_tag, execution_status, error_code,
-           session_id, transaction_id, start_time, end_time
-    FROM {_USAGE}.QUERY_HISTORY
-    WHERE start_time >= {_TIME} AND start_time < {_TIME}
-),
 explicit AS (
     SELECT transaction_id, COUNT_IF(query_type = 'ROLLBACK') AS rollbacks,
            COUNT_IF(query_type = 'COMMIT') AS commits
-    FROM recent
-    WHERE query_type IN ('BEGIN_TRANSACTION', 'COMMIT', 'ROLLBACK')
+    {_RECENT}
+      AND query_type IN ('BEGIN_TRANSACTION', 'COMMIT', 'ROLLBACK')
       AND transaction_id <> 0 AND UPPER(execution_status) = 'SUCCESS'
     GROUP BY transaction_id
 ),
 sessions AS (
     SELECT session_id, MAX(start_time) AS last_commit
-    FROM recent
-    WHERE REGEXP_LIKE(query_type, 'COMMIT|(CREATE|ALTER|DROP|RENAME|GRANT|REVOKE).*')
+    {_RECENT}
+      AND REGEXP_LIKE(query_type, 'COMMIT|(CREATE|ALTER|DROP|RENAME|GRANT|REVOKE).*')
       AND query_type <> 'ALTER_SESSION' AND UPPER(execution_status) = 'SUCCESS'
     GROUP BY session_id
 ),
 history AS (
-    SELECT r.*,
+    SELECT r.query_id, r.query_type, r.query_text, r.query_tag, r.execution_status, r.error_code,
+           r.session_id, r.start_time, r.end_time,
            CASE WHEN e.transaction_id IS NULL THEN NULL
                 WHEN e.rollbacks > 0 THEN 'rolled_back'
                 WHEN e.commits > 0 OR s.last_commit >= r.start_time THEN 'committed'
                 ELSE 'open'
            END AS transaction_state
-    FROM recent r
+    FROM {_USAGE}.QUERY_HISTORY r
     LEFT JOIN explicit e ON e.transaction_id = r.transaction_id
     LEFT JOIN sessions s ON s.session_id = r.session_id
+    WHERE r.start_time >= {_TIME} AND r.start_time < {_TIME}
 )"""
 
 _OUTCOME_COLUMNS = f"""\
@@ -142,11 +143,11 @@ def ran_within(query_ids: Iterable[str], window: Window) -> Request:
     """What else the session of each of these statements ran while that statement ran."""
     return Request(
         f"WITH {_WANTED},\n{_HISTORY}\nSELECT p.query_id AS outer_id,\n{_OUTCOME_COLUMNS}\n"
-        "FROM recent p\n"
+        f"FROM (\n    SELECT query_id, session_id, start_time, end_time\n    {_RECENT}\n"
+        "      AND query_id IN (SELECT id FROM wanted)\n) p\n"
         "JOIN history q ON q.session_id = p.session_id AND q.query_id <> p.query_id\n"
-        "  AND q.start_time >= p.start_time AND q.start_time <= p.end_time\n"
-        "WHERE p.query_id IN (SELECT id FROM wanted)",
-        (_array(query_ids), *_history_bounds(window)),
+        "  AND q.start_time >= p.start_time AND q.start_time <= p.end_time",
+        (_array(query_ids), *_history_bounds(window), *_bounds(window)),
     )
 
 
@@ -252,5 +253,7 @@ def _bounds(window: Window) -> tuple[int, int]:
     return math.floor(window.start.timestamp()), math.ceil(window.end.timestamp())
 
 
-def _history_bounds(window: Window) -> tuple[int, int]:
-    return _bounds(Window(window.start, window.end + _TRANSACTION_SPAN))
+def _history_bounds(window: Window) -> tuple[int, ...]:
+    """The values for ``_HISTORY``'s three reads."""
+    with_endings = _bounds(Window(window.start, window.end + _TRANSACTION_SPAN))
+    return *with_endings, *with_endings, *_bounds(window)

@@ -70,7 +70,7 @@ def list_queries(conn: Connection, attempt_ids: Iterable[int]) -> list[StoredQue
     """Oldest first. A procedure's children are listed once they have been found."""
     columns = select(*(queries.c[name] for name in StoredQuery.__struct_fields__))
     found = [
-        StoredQuery(**row._asdict() | {"state": QueryState(row.state)})
+        msgspec.convert(row, StoredQuery, from_attributes=True)
         for batch in batches(attempt_ids)
         for row in conn.execute(columns.where(queries.c.attempt_id.in_(batch)))
     ]

@@ -28,8 +28,12 @@ def move(conn: Connection, query_ids: Collection[str], attempt_id: int) -> None:
         return
     touch(conn, query_ids)
     for batch in batches(query_ids):
+        chosen = update(queries).where(queries.c.query_id.in_(batch))
+        conn.execute(chosen.values(attempt_id=attempt_id))
+        # While a procedure had no task, nothing waited for its children.
+        is_call = (queries.c.may_have_children, queries.c.state == QueryState.NO_LINEAGE)
         conn.execute(
-            update(queries).where(queries.c.query_id.in_(batch)).values(attempt_id=attempt_id)
+            chosen.where(*is_call).values(state=QueryState.PARTIAL, reason="", watched=True)
         )
     mark_stale(conn, [attempt_id])
 

@@ -18,6 +18,10 @@ from airflow_snowlineage.store import migrations
 
 _ADVISORY_LOCK = int.from_bytes(b"snowline")
 
+# SQLite has no queue: those who wait for its lock try again every 0.1 s. Long jobs leave them gaps.
+_TURN_SECONDS = 0.4
+_GAP_SECONDS = 0.12
+
 
 class Store:
     """A SQLite file or a PostgreSQL database. Threads may share one; processes may not."""
@@ -26,6 +30,7 @@ class Store:
         self._engine = engine
         self.url = engine.url
         self.is_sqlite = engine.dialect.name == "sqlite"
+        self._turn_began = self._last_write_ended = 0.0
 
     @classmethod
     def open(cls, url: URL | str, *, timeout: float = 30) -> Self:
@@ -70,8 +75,11 @@ class Store:
     def writing(self, *, alone: bool = False) -> Iterator[Connection]:
         """One transaction. Keep it short: on SQLite, tasks wait for it.
 
-        :param alone: Wait for others that ask the same. On SQLite every writer is alone.
+        :param alone: For jobs, as against tasks' reports. Jobs write one at a time, and on SQLite
+            they pause now and then to let reports in.
         """
+        if alone and self.is_sqlite:
+            self._give_way()
         with self._connection("write to") as conn:
             if self.is_sqlite:
                 # The busy timeout does not cover a read lock's upgrade, so lock from the start.
@@ -80,6 +88,13 @@ class Store:
                 conn.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_ADVISORY_LOCK})")
             yield conn
             conn.commit()
+        self._last_write_ended = time.monotonic()
+
+    def _give_way(self) -> None:
+        idle = time.monotonic() - self._last_write_ended
+        if idle >= _GAP_SECONDS or self._last_write_ended - self._turn_began > _TURN_SECONDS:
+            time.sleep(max(0, _GAP_SECONDS - idle))
+            self._turn_began = time.monotonic()
 
     @contextmanager
     def _connection(self, verb: str) -> Iterator[Connection]:

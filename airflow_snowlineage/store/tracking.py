@@ -65,11 +65,14 @@ def has_waiting(conn: Connection, accounts: Collection[str]) -> bool:
 
 def lock_queries(conn: Connection, query_ids: Iterable[str]) -> dict[str, Tracked]:
     """Those that are stored, held against a task's report until the transaction ends."""
-    return {
-        row.query_id: _tracked(row)
-        for batch in batches(query_ids)
-        for row in conn.execute(_TRACKED.where(queries.c.query_id.in_(batch)).with_for_update())
-    }
+    found = {}
+    for batch in batches(query_ids):
+        chosen = queries.c.query_id.in_(batch)
+        # A report locks its attempt and then its queries. The same order rules out a deadlock.
+        owners = attempts.c.id.in_(select(queries.c.attempt_id).where(chosen))
+        conn.execute(select(attempts.c.id).where(owners).with_for_update()).all()
+        found |= {row.query_id: _tracked(row) for row in conn.execute(_TRACKED.where(chosen))}
+    return found
 
 
 def add_queries(conn: Connection, new: Iterable[Tracked]) -> None:
@@ -125,4 +128,5 @@ def with_word(words: str, word: str) -> str:
 
 def _tracked(row: Row[Any]) -> Tracked:
     values = dict(zip(Tracked.__struct_fields__, row, strict=True))
-    return Tracked(**values | {"state": QueryState(row.state)})
+    values["state"] = QueryState(row.state)
+    return Tracked(**values)

@@ -115,6 +115,13 @@ def test_a_procedures_descendants_reach_its_task_in_any_order(store_url, load):
     assert len(edges(store_url)) == 6
 
 
+def test_a_loaded_call_waits_for_its_children_once_it_has_a_task(store_url, load):
+    load([ROW | {"OBJECTS_MODIFIED": [], "QUERY_TYPE": "CALL"}])
+    assert counts(store_url) == {"no_lineage": 1}
+    load(log_of(ROW["QUERY_ID"]))
+    assert counts(store_url) == {"partial": 1}
+
+
 def test_a_task_log_is_recognised_and_said_to_be_one(store_url, tmp_path):
     path = tmp_path / "attempt=1.log.gz"
     path.write_bytes(gzip.compress(("chatter\n" * 50_000 + log_of("q1", "q2")).encode()))

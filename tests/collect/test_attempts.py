@@ -139,6 +139,15 @@ def test_a_view_too_new_for_views_gets_its_hops_on_a_later_visit(world):
     assert world.edges(bases=[Basis.PARSED, Basis.UNRESOLVED]) == ["A.X>V.P", "A.Y>V.Q"]
 
 
+def test_columns_that_were_missed_come_once_object_viewer_is_granted(world):
+    world.task(COPY_A_TO_B)
+    with world.sandbox.failing("missing_grant", matching=r"usage\.(views|columns)"):
+        world.round()
+    world.task(COPY_A_TO_C, task="later")
+    assert world.round(hours(9)).warning is None
+    assert fields(world, "B") == (Field("X", "NUMBER"), Field("Y", "TEXT"))
+
+
 def test_without_object_viewer_lineage_still_resolves(world):
     world.task(*TANGLED)
     with world.sandbox.failing("missing_grant", matching=r"usage\.(views|columns)"):

@@ -180,6 +180,15 @@ def test_without_proof_a_procedure_settles_after_the_longest_lag(world):
     assert (world.states(call), world.progress().settled) == (["resolved"], True)
 
 
+def test_a_calls_own_row_does_not_settle_it(world):
+    world.sql(procedure("p", COPY_A_TO_B))
+    world.sandbox.hold(view="QUERY_HISTORY")
+    world.sandbox.hold("^[^ ]+ insert")
+    call = world.task("call p()")
+    world.round()
+    assert (world.states(call), world.edges()) == (["partial"], [])
+
+
 def test_the_grandchildren_of_a_nested_call_are_followed(world):
     world.sql(
         procedure("p3", COPY_A_TO_C), procedure("p2", "call p3()"), procedure("p1", "call p2()")
