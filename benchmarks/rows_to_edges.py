@@ -25,7 +25,6 @@ from airflow_snowlineage.lineage.statements import extract
 
 SNOWLINEAGE = Path(sys.executable).with_name("snowlineage")
 MIXES = {"tables only": 0.0, "a fifth through views": 0.2, "all through views": 1.0}
-JUDGED_MIX = "a fifth through views"
 LEAST_RATIO = 10
 MOST_MEGABYTES = 300
 MOST_GROWTH = 11
@@ -41,7 +40,7 @@ def main():
     met = []
     with tempfile.TemporaryDirectory() as folder:
         if options.datahub_python:
-            met.append(compare(options, Path(folder)))
+            met += compare(options, Path(folder))
         else:
             print("DataHub: not measured. Give --datahub-python.")
         if options.history:
@@ -80,7 +79,11 @@ def compare(options, folder):
                 f"{ratios[mix]:7.1f}{whole:9,.0f}"
             )
     print("`convert` is the whole command: start-up, reading, time rules, graph and JSON.")
-    return verdict(f"{JUDGED_MIX}: at least {LEAST_RATIO} times", ratios[JUDGED_MIX] >= LEAST_RATIO)
+    print("No row is cached, so a repeated row costs the same. Only parsed object names are.")
+    return [
+        verdict(f"{mix}: at least {LEAST_RATIO} times DataHub", ratio >= LEAST_RATIO)
+        for mix, ratio in ratios.items()
+    ]
 
 
 def our_pass(rows):

@@ -22,6 +22,7 @@ Contents = frozenset[Flow]
 
 _NAMED = (Basis.RECORDED, Basis.DIRECT)
 _CACHE_SIZE = 2048
+_MOST_WRITES_APART = 32
 
 _JOINED: dict[Basis, dict[Basis, Basis]] = {
     Basis.RECORDED: {basis: basis for basis in Basis},
@@ -201,6 +202,17 @@ def gather(contents: Contents, target: Dataset) -> Flow:
         kinds,
         any(write.incomplete for write in writes),
     )
+
+
+def added(contents: Contents, write: Flow) -> Contents:
+    """One more write. Many are merged, so that a table's width bounds the cost, not its history."""
+    if write in contents:
+        return contents
+    if len(contents) < _MOST_WRITES_APART:
+        return contents | {write}
+    # An edge into a WHOLE is known to feed only the columns of its own write.
+    loads = frozenset(held for held in contents if WHOLE in _edges_by_column(held))
+    return loads | {gather(contents - loads, write.target), write}
 
 
 @lru_cache(maxsize=_CACHE_SIZE)

@@ -77,6 +77,8 @@ class Census:
         self.covers = bytearray(1)
         """Whether it may have displaced an object that has lineage of its own."""
         self.temporary = bytearray(1)
+        self.moves = bytearray(1)
+        """Whether it ends in a swap or a rename."""
 
     def meet(self, entry: Entry, shape: Shape) -> list[int]:
         """The tenures of the shape's reads, then its targets, then those that its DDL touches."""
@@ -168,6 +170,7 @@ class Census:
         self.fates.append(Fate.SHOWN)
         self.covers.append(False)
         self.temporary.append(temporary)
+        self.moves.append(False)
         holders = self._holders.setdefault(name, [])
         holders.append(tenure)
         del holders[:-MAX_NAMESAKES]
@@ -236,6 +239,7 @@ class Census:
         new = self._begin(name, old.object_id, entry, old.created, temporary)
         new.filled, new.session_id, new.arrived_by = old.filled, old.session_id, by
         self.covers[new.number] = by is Action.SWAP and not new.scratch
+        self.moves[old.number] = True
         self._end(old, _Ending.MOVED, entry, heir=new)
         return new
 

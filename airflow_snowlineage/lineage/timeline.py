@@ -11,7 +11,7 @@ from itertools import islice
 
 from msgspec import Struct
 
-from airflow_snowlineage.lineage.bridging import Contents, bridge, emptied, gather, reshaped
+from airflow_snowlineage.lineage.bridging import Contents, added, bridge, emptied, gather, reshaped
 from airflow_snowlineage.lineage.ddl import Action, Ddl
 from airflow_snowlineage.lineage.ledger import MICROSECOND, UNKNOWN_TIME, Entry, Ledger
 from airflow_snowlineage.lineage.model import Dataset, Effect, Flow, Space, Write
@@ -136,9 +136,10 @@ class _Replay:
         writes = []
         for flow, query_ids in bridged:
             tenure = next(tenures, NOBODY)
-            if tenure:
+            shown = self._census.fates[tenure] == Fate.SHOWN
+            if not shown or self._census.moves[tenure]:
                 self._hold(tenure, flow, query_ids, shape)
-            if self._census.fates[tenure] == Fate.SHOWN:
+            if shown:
                 replaces = shape.overwrites or flow.target == shape.creates
                 effect = self._effect(tenure, replaces and not shape.temporary)
                 writes.append(Write(flow, entry.at, query_ids, effect))
@@ -174,7 +175,7 @@ class _Replay:
         held = self._held.get(tenure, _NOTHING)
         if shape.overwrites or shape.may_empty:
             held = _Held(emptied(held.contents, flow.target))
-        contents = held.contents if flow in held.contents else held.contents | {flow}
+        contents = added(held.contents, flow)
         self._held[tenure] = _Held(contents, (held.query_ids + query_ids)[-MAX_FOLDED_QUERY_IDS:])
 
     def _altered(self, ddl: Ddl, tenures: Iterator[int], entry: Entry) -> Iterator[Write]:

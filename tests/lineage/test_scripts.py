@@ -106,3 +106,11 @@ def test_bridged_edges_are_true_and_current_edges_are_those_of_the_surviving_tab
             by_way_of_a_table = any(not source.startswith("IN") for source in sources)
             assert origin in sources or by_way_of_a_table or name.endswith("__DBT_TMP"), seed
     assert bridged > SCRIPTS / 2
+
+
+def test_many_writes_to_one_temporary_table_all_arrive():
+    steps = [{"write": "T__DBT_TMP#1", "columns": {"LOADED": ""}, "reads": "stage:IN"}]
+    steps += [{"write": "T__DBT_TMP#1", "columns": {"A": f"S{n}.A"}} for n in range(150)]
+    (write,) = writes_of(rows_of([*steps, {"write": "T", "columns": {"A": "T__DBT_TMP#1.A"}}]))
+    assert {short(edge.source) for edge in write.flow.edges} == {f"S{n}.A" for n in range(150)}
+    assert write.query_ids == tuple(f"q{n}" for n in range(52, 153))
