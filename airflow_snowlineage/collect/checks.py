@@ -11,7 +11,7 @@ from airflow_snowlineage.collect.findings import Finding, Level
 from airflow_snowlineage.collect.round import identify
 from airflow_snowlineage.collect.status import read_status
 from airflow_snowlineage.collect.visit import is_standard_edition
-from airflow_snowlineage.errors import SnowlineageError, StoreError
+from airflow_snowlineage.errors import SnowlineageError
 from airflow_snowlineage.history import faults, sql
 from airflow_snowlineage.history.snowflake import Account, Session
 from airflow_snowlineage.settings import SECTION, Settings
@@ -42,12 +42,9 @@ def check_executor(executors: str, settings: Settings) -> Finding:
 
 
 def check_store(store: Store, settings: Settings, now: datetime | None = None) -> Iterator[Finding]:
-    try:
-        with store.writing() as conn:
-            conn.execute(update(leases).where(false()).values(holder=""))
-    except StoreError as error:
-        yield Finding("store", Level.FAIL, str(error))
-        return
+    """Raises StoreError if it cannot be written."""
+    with store.writing() as conn:
+        conn.execute(update(leases).where(false()).values(holder=""))
     yield Finding("store", Level.OK, f"{store}, format {known_versions()[-1]}, is writable")
 
     status = read_status(store, settings, now)

@@ -5,13 +5,13 @@ from __future__ import annotations
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
 from msgspec.structs import replace
 from sqlalchemy import Connection
 
-from airflow_snowlineage.collect.timing import catalog_lag
+from airflow_snowlineage.collect.timing import catalog_lag, is_last_search
 from airflow_snowlineage.lineage.model import Dataset, Flow, Space
 from airflow_snowlineage.lineage.statements import encode_shape
 from airflow_snowlineage.settings import SECTION, Settings
@@ -24,9 +24,10 @@ from airflow_snowlineage.store.schema import batches
 from airflow_snowlineage.store.settling import Stale
 from airflow_snowlineage.store.statements import digest
 from airflow_snowlineage.store.store import Store
-from airflow_snowlineage.store.tracking import Tracked
+from airflow_snowlineage.store.tracking import Tag, Tracked
 from airflow_snowlineage.store.writes import Writes, writes_of
 
+_DORMANT_AFTER = timedelta(minutes=10)
 _TASKS_AT_ONCE = 200
 _TRANSACTION_SECONDS = 0.2
 
@@ -67,15 +68,21 @@ def settle_overdue(store: Store, settings: Settings, now: datetime | None = None
     now = now or datetime.now(UTC)
     with store.reading() as conn:
         served = served_accounts(conn)
+        dormant = {key for key, own in served.items() if _is_dormant(own, settings, now)}
+        spared = {key: _tags_used_elsewhere(conn, served[key], settings, now) for key in dormant}
         overdue = [
             query.query_id
             for query in tracking.waiting_queries(conn, ended_before=now - settings.max_lag)
-            if _is_unserved(query, served)
+            if _is_unserved(query, served, dormant)
         ]
     for batch in batches(overdue):
         with store.writing(alone=True) as conn:
             still = [q for q in tracking.lock_queries(conn, batch).values() if q.state in WAITING]
             tracking.save_queries(conn, map(_expire, still))
+    for key, tags in spared.items():
+        if tags:
+            with store.writing(alone=True) as conn:
+                tracking.mark_searched(conn, key, tags)
     if not served:
         with store.writing(alone=True) as conn:
             gap = "no connection was there to search for its tagged statements"
@@ -84,9 +91,28 @@ def settle_overdue(store: Store, settings: Settings, now: datetime | None = None
     return len(overdue)
 
 
-def _is_unserved(query: Tracked, served: Mapping[str, StoredAccount]) -> bool:
+def _is_dormant(account: StoredAccount, settings: Settings, now: datetime) -> bool:
+    """An account that only some DAG's sensor serves has no rounds between that DAG's runs."""
+    return (account.served_at or now) < now - 2 * settings.poll_interval - _DORMANT_AFTER
+
+
+def _tags_used_elsewhere(
+    conn: Connection, account: StoredAccount, settings: Settings, now: datetime
+) -> list[Tag]:
+    """Those whose attempts are known to have worked in other accounts, and not in this one."""
+    return [
+        tag
+        for tag in tracking.tags_to_search(conn, account.key)
+        if is_last_search(tag, settings, now)
+        and (used := tracking.accounts_used(conn, tag.attempt_id) - {""})
+        and used.isdisjoint(account.aliases)
+    ]
+
+
+def _is_unserved(query: Tracked, served: Mapping[str, StoredAccount], dormant: set[str]) -> bool:
     if not query.account:
-        return served.keys() <= set(query.missed_in.split())
+        missed_in = set(query.missed_in.split())
+        return not served or (bool(missed_in) and served.keys() <= missed_in | dormant)
     return not any(query.account in account.aliases for account in served.values())
 
 

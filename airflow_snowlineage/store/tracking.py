@@ -65,7 +65,7 @@ def has_waiting(conn: Connection, accounts: Collection[str]) -> bool:
 
 def lock_queries(conn: Connection, query_ids: Iterable[str]) -> dict[str, Tracked]:
     """Those that are stored, held against a task's report until the transaction ends."""
-    found = {}
+    found: dict[str, Tracked] = {}
     for batch in batches(query_ids):
         chosen = queries.c.query_id.in_(batch)
         # A report locks its attempt and then its queries. The same order rules out a deadlock.
@@ -105,6 +105,11 @@ def tags_to_search(conn: Connection, account: str) -> list[Tag]:
         for row in conn.execute(find)
         if account not in row.tag_searched_in.split()
     ]
+
+
+def accounts_used(conn: Connection, attempt_id: int) -> set[str]:
+    used = select(queries.c.account).filter_by(attempt_id=attempt_id).distinct()
+    return set(conn.scalars(used))
 
 
 def mark_searched(conn: Connection, account: str, tags: Collection[Tag]) -> None:

@@ -157,6 +157,14 @@ def test_the_account_is_asked_for_only_when_it_could_be_several(store_url, load)
     assert "--account" in load([ROW], status=2).stderr
 
 
+def test_rows_loaded_under_no_account_move_when_it_is_named(store_url, load):
+    load([ROW])
+    load([ROW], "--account", "org-acme")
+    with Store.open(store_url) as store:
+        trace = Catalog(store).upstream("D.S.B.ID", account="org-acme")
+    assert (len(trace.graph.edges), edges(store_url)) == (1, ["A.ID>B.ID"])
+
+
 @pytest.mark.parametrize("path", shared_files("cases/*/*.jsonl"))
 def test_every_outside_case_is_exact_through_the_store(tmp_path, path):
     url = URL.create("sqlite", database=str(tmp_path / "store.db"))

@@ -69,6 +69,20 @@ def test_a_tag_that_no_connection_can_search_for_leaves_the_attempt_incomplete(w
     assert (world.progress().settled, world.progress().incomplete_attempts) == (True, 1)
 
 
+def test_an_account_with_no_rounds_holds_up_only_attempts_that_may_have_used_it(world):
+    other, here, unknown = world.another_account("other"), uuid.uuid4().hex, uuid.uuid4().hex
+    world.round(account=other)
+    world.sql(COPY_A_TO_B, tag=here)
+    world.report(["no-such-id"], task="here", tag=here, account="")
+    world.report(task="unknown", tag=unknown)
+    world.round(hours(4))
+    settle_overdue(world.store, world.settings, world.began + hours(4))
+    assert (world.progress("here").settled, world.progress("unknown").settled) == (True, False)
+
+    world.round(hours(5), account=other)
+    assert world.progress("unknown").settled
+
+
 def test_an_attempt_that_never_closes_settles_as_incomplete_and_can_reopen(world):
     world.task(COPY_A_TO_B, closed=False)
     world.round(hours(23))
