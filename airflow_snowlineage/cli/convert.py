@@ -115,13 +115,13 @@ def convert(
     if views_file and not columns_file:
         tell("view definitions can be used only with their columns. Add --columns FILE.")
     timeline = Timeline(keep_transient=keep_transient)
-    rows_cut_short = 0
+    incomplete = 0
     for row in inputs.rows():
         statement = extract(row, views)
-        rows_cut_short += statement.shape.incomplete
+        incomplete += statement.shape.incomplete
         timeline.add(statement)
-    if rows_cut_short:
-        tell(f"Snowflake cut {rows_cut_short:,} of the rows short, so edges may be missing.")
+    if incomplete:
+        tell(f"edges may be missing: {incomplete:,} of the rows were cut short or lack a name.")
 
     text: str | Iterable[str]
     if to == "openlineage":

@@ -205,7 +205,7 @@ def test_a_broken_row_is_reported_and_the_rest_converts():
 @pytest.mark.parametrize("to", ["mermaid", "csv", "openlineage"])
 def test_a_row_that_snowflake_cut_short_is_mentioned(to):
     result = convert(save([*CHAIN, copy(9, "D.S.A", "TRUNCATED")]), "--to", to)
-    assert (result.exit_code, "cut 1 of the rows short" in result.stderr) == (0, True)
+    assert (result.exit_code, "1 of the rows were cut short" in result.stderr) == (0, True)
 
 
 def test_rows_with_no_lineage_say_so():
