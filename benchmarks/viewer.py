@@ -45,7 +45,7 @@ DRAW_WITH_MERMAID = f"""async (text) => {{
     {PAINTED}
     return performance.now() - began;
 }}"""
-COLUMNS_FROM_THE_TOP = """() => Object.fromEntries([...document.querySelectorAll(".box")].map((box) => [
+COLUMNS_FROM_THE_TOP = """(boxes) => Object.fromEntries(boxes.map((box) => [
     box.querySelector(".header .name").textContent,
     [...box.querySelectorAll(".column")]
         .sort((a, b) => a.getBoundingClientRect().y - b.getBoundingClientRect().y)
@@ -106,7 +106,8 @@ def compare(browser, graph, repeats):
 
     def check_viewer(page):
         assert page.locator(".surface .link").count() == len(graph.edges), "edges are missing"
-        assert page.evaluate(COLUMNS_FROM_THE_TOP) == order, "columns are out of order"
+        drawn = page.locator(".box").evaluate_all(COLUMNS_FROM_THE_TOP)
+        assert drawn == order, "columns are out of order"
 
     def check_mermaid(page):
         assert page.locator("svg text").count() >= sum(map(len, order.values())), "no diagram"

@@ -92,6 +92,7 @@ def _unusable(_: Request, error: InputError) -> Response:
 def _unavailable(request: Request, error: SnowlineageError) -> Response:
     if isinstance(error, NoStoreError):
         return _problem(503, "no_store", str(error))
+    request.app.state.store.close()
     log.error("Lineage cannot be served: %s", error)
     # The cause names hosts, logins and paths, which a user of a few DAGs has no need of.
     is_trusted = getattr(request.state, "reads_everything", False)

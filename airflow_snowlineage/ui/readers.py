@@ -40,18 +40,22 @@ class SharedStore:
         self._opened: tuple[Store, Settings] | None = None
 
     def get(self) -> tuple[Store, Settings]:
-        if self._opened is None:
-            # Outside the lock: requests must not queue for a server that is down.
-            store, settings = self._open()
-            with self._lock:
-                self._opened = self._opened or (store, settings)
-            if self._opened[0] is not store:
-                store.close()
-        return self._opened
+        if opened := self._opened:
+            return opened
+        # Outside the lock: requests must not queue for a server that is down.
+        ours = self._open()
+        with self._lock:
+            opened = self._opened = self._opened or ours
+        if opened is not ours:
+            ours[0].close()
+        return opened
 
     def close(self) -> None:
-        if self._opened:
-            self._opened[0].close()
+        """The next request looks the store up afresh, and so finds a changed password."""
+        with self._lock:
+            opened, self._opened = self._opened, None
+        if opened:
+            opened[0].close()
 
     def _open(self) -> tuple[Store, Settings]:
         url, settings = self._locate()

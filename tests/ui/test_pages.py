@@ -226,8 +226,8 @@ def test_the_keyboard_is_enough(visit, page):
         if viewer(".surface:focus").count():
             break
         page.keyboard.press("Tab")
-    for key in ("ArrowDown", "ArrowDown", "ArrowRight"):
-        page.keyboard.press(key)
+    page.keyboard.press("ArrowDown")
+    page.keyboard.press("ArrowDown")
     expect(viewer.row("SHOP.PAY.BONUSES/BONUS")).to_be_focused()
     page.keyboard.press("Enter")
     viewer.row("SHOP.RAW.ORDERS/CENTS").wait_for()
@@ -290,3 +290,15 @@ def test_awkward_names_survive_the_search_the_panel_and_the_address(visit, page,
     expect(viewer(".panel a")).to_have_text("d › <b>t</b>")
     expect(viewer(".surface .link[data-lit]")).to_have_count(1)
     expect(viewer("img")).to_have_count(0)
+
+
+def test_a_huge_answer_is_cut_with_a_notice_and_can_still_be_traced(visit, own_store):
+    store, site = own_store
+    pairs = [(f"S.HUB.C{n % 25}", f"S.T{n // 25}.C{n % 25}") for n in range(2100)]
+    warehouse.ran(store, ("hub", "run", "task"), *warehouse.flows_of(pairs))
+    viewer = visit("explore", "name=s.hub&level=column", site=site)
+    expect(viewer(".banner.warning")).to_contain_text("Cut")
+    assert len(viewer.edges()) == 2000
+    viewer.row("SHOP.S.HUB/C1").click()
+    wanted = refs(*(" > ".join(pair) for pair in pairs if pair[0] == "S.HUB.C1"))
+    viewer.expect_edges(wanted, "[data-lit]")

@@ -35,10 +35,20 @@ function question() {
 }
 
 function explore(match) {
-  const afresh = { upstream: null, downstream: null, path: null, to: null, only: null, level: null };
+  const afresh = {
+    upstream: null,
+    downstream: null,
+    path: null,
+    to: null,
+    only: null,
+    level: null,
+  };
   const select = match.column == null ? null : toRef(match);
   const account = match.account ?? answer?.start.account;
-  address.set({ ...afresh, name: askable(match), account: account || null, select }, { push: true });
+  address.set(
+    { ...afresh, name: askable(match), account: account || null, select },
+    { push: true },
+  );
 }
 
 function expansions(table) {
@@ -58,7 +68,10 @@ function actionsFor(node) {
   ];
 }
 
-const day = html("input", { type: "date", onchange: () => address.set({ as_of: day.value || null }) });
+const day = html("input", {
+  type: "date",
+  onchange: () => address.set({ as_of: day.value || null }),
+});
 const viewer = new Viewer({
   address,
   taskUrl,
@@ -85,7 +98,7 @@ const reload = keepAnswered({ address, route: EXPLORE, parameters: question, sho
 
 function show(found) {
   answer = found;
-  day.value = address.get("as_of") ?? "";
+  if (document.activeElement !== day) day.value = address.get("as_of") ?? "";
   if (!answer) {
     viewer.explain(WELCOME);
     document.querySelector(".search input").focus();
@@ -93,7 +106,9 @@ function show(found) {
   }
   const isBare = !["edges", "object_edges", "indirect"].some((list) => answer[list].length);
   const bare = "No edge is on record, which does not show that it is unused: see the note below.";
-  viewer.show(answer, { banners: [isBare && { tone: "info", title: legible(answer.start.text), text: bare }] });
+  viewer.show(answer, {
+    banners: [isBare && { tone: "info", title: legible(answer.start.text), text: bare }],
+  });
 }
 
 function fail(error) {

@@ -28,7 +28,12 @@ export function queryList({ queries, attempts, counts, scope, run_id }) {
   const gaps = attempts
     .filter((attempt) => attempt.gap)
     .map((attempt) =>
-      html("p", { class: "banner warning" }, icon("warning"), `${attemptName(attempt)}: ${attempt.gap}`),
+      html(
+        "p",
+        { class: "banner warning" },
+        icon("warning"),
+        `${attemptName(attempt)}: ${attempt.gap}`,
+      ),
     );
   const headings = ["Task", "Query ID", "Started", "State", "Snowsight"];
   return [summary, gaps, queries.length > 0 && pagedTable(headings, queries, queryRow)];
@@ -48,7 +53,11 @@ function queryRow(query) {
     [stateBadge(query.state), html("small", {}, query.reason || STATE_MEANINGS[query.state])],
     snowsight,
   ];
-  return html("tr", {}, cells.map((cell) => html("td", {}, cell)));
+  return html(
+    "tr",
+    {},
+    cells.map((cell) => html("td", {}, cell)),
+  );
 }
 
 function stateBadge(state, before = "") {
@@ -57,5 +66,9 @@ function stateBadge(state, before = "") {
 }
 
 function attemptName({ task_id, map_index, try_number }) {
-  return task_id + (map_index >= 0 ? ` [${map_index}]` : "") + (try_number > 1 ? `, try ${try_number}` : "");
+  return (
+    task_id +
+    (map_index >= 0 ? ` [${map_index}]` : "") +
+    (try_number > 1 ? `, try ${try_number}` : "")
+  );
 }

@@ -6,7 +6,14 @@ import { host, link } from "../../formats/viewer/static/host.js";
 import { askable } from "../../formats/viewer/static/names.js";
 import { Viewer } from "../../formats/viewer/static/viewer.js";
 import { queryList } from "./queries.js";
-import { airflowUrl, explainFailure, keepAnswered, sourcesControl, taskUrl, textFrom } from "./server.js";
+import {
+  airflowUrl,
+  explainFailure,
+  keepAnswered,
+  sourcesControl,
+  taskUrl,
+  textFrom,
+} from "./server.js";
 
 const REFRESH_MS = 20_000;
 const SHOW = "api/v1/show";
@@ -21,15 +28,26 @@ const STATUSES = {
 
 // Airflow leaves a placeholder that has no value, such as {MAP_INDEX}, as it is.
 const scope = Object.fromEntries(
-  [...new URLSearchParams(location.search)].filter(([name, value]) => value !== `{${name.toUpperCase()}}`),
+  [...new URLSearchParams(location.search)].filter(
+    ([name, value]) => value !== `{${name.toUpperCase()}}`,
+  ),
 );
 const address = new Address();
-const question = () => ({ ...scope, sources: address.get("sources"), changes: Boolean(scope.run_id) });
+const question = () => ({
+  ...scope,
+  sources: address.get("sources"),
+  changes: Boolean(scope.run_id),
+});
 const queries = html("div", { class: "sheet query-list", tabindex: 0 });
 
 const ownTab = link(
   location.href,
-  { newTab: true, class: "button plain", title: "Open in a new tab", "aria-label": "Open in a new tab" },
+  {
+    newTab: true,
+    class: "button plain",
+    title: "Open in a new tab",
+    "aria-label": "Open in a new tab",
+  },
   icon("outside"),
 );
 address.subscribe(() => (ownTab.href = location.href));
@@ -60,12 +78,19 @@ function show(answer) {
   shownText = JSON.stringify(answer);
 
   const status = { ...STATUSES[answer.status], text: answer.explanation };
-  const seeQueries = html("button", { onclick: () => address.set({ view: "queries" }) }, "See the queries");
+  const seeQueries = html(
+    "button",
+    { onclick: () => address.set({ view: "queries" }) },
+    "See the queries",
+  );
   fill(queries, queryList(answer));
   viewer.show(answer, {
     status: answer.status !== "ready" && { ...status, title: null },
     banners: [changesBanner(answer.changes)],
-    empty: { ...status, more: answer.queries.length > 0 && html("div", { class: "actions" }, seeQueries) },
+    empty: {
+      ...status,
+      more: answer.queries.length > 0 && html("div", { class: "actions" }, seeQueries),
+    },
   });
 }
 
@@ -82,6 +107,12 @@ function changesBanner(changes) {
   if (!changes?.differs) return null;
   const badges = ["new", "gone", "unconfirmed"]
     .filter((kind) => changes[kind].length > 0)
-    .map((kind) => html("span", { class: `badge ${kind}` }, `${counted(changes[kind].length, "edge")} ${kind}`));
-  return { tone: "info", title: "Changed", text: [`since the run before, ${changes.before}: `, badges] };
+    .map((kind) =>
+      html("span", { class: `badge ${kind}` }, `${counted(changes[kind].length, "edge")} ${kind}`),
+    );
+  return {
+    tone: "info",
+    title: "Changed",
+    text: [`since the run before, ${changes.before}: `, badges],
+  };
 }

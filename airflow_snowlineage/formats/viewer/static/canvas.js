@@ -46,7 +46,10 @@ export class Canvas {
       this.#reveal(row, [...path, ...path.map(({ box }) => box.rows[0])]);
     } else if (!isSame && this.#current) {
       const added = this.scene.boxes.filter((box) => !known.has(box.table.ref));
-      this.#reveal(this.#current, added.flatMap((box) => box.rows));
+      this.#reveal(
+        this.#current,
+        added.flatMap((box) => box.rows),
+      );
     }
     this.#drawn = { graph, framing, selected };
   }
@@ -125,7 +128,9 @@ export class Canvas {
       return rows[rows.indexOf(row) + (key === "ArrowUp" ? -1 : 1)];
     }
     const [near, far] = key === "ArrowLeft" ? ["to", "from"] : ["from", "to"];
-    const ofBox = this.scene.links.filter((link) => link[near].box === row.box && link[far] !== row);
+    const ofBox = this.scene.links.filter(
+      (link) => link[near].box === row.box && link[far] !== row,
+    );
     const ofRow = ofBox.filter((link) => link[near] === row);
     const link = ofRow.find(({ element }) => element.hasAttribute("data-lit")) ?? ofRow[0];
     return link ? link[far] : ofBox[0]?.[far].box.rows[0];
@@ -146,6 +151,7 @@ function boundsOf(rows) {
 
 function busiest({ boxes, links }) {
   const counts = new Map(boxes.map((box) => [box, 0]));
-  for (const { box } of links.flatMap((link) => [link.from, link.to])) counts.set(box, counts.get(box) + 1);
+  for (const { box } of links.flatMap((link) => [link.from, link.to]))
+    counts.set(box, counts.get(box) + 1);
   return boxes.reduce((best, box) => (counts.get(box) > counts.get(best) ? box : best));
 }

@@ -60,10 +60,16 @@ function columnSections(column, panel) {
   const downstream = edgesAt(column, "downstream");
   const isFilter = (edge) => edge.evidence === "indirect";
   const cards = (title, edges, direction) =>
-    section(title, edges, (edge) => edgeCard(edge, nodeButton(farEnd(edge, direction), panel), panel));
+    section(title, edges, (edge) =>
+      edgeCard(edge, nodeButton(farEnd(edge, direction), panel), panel),
+    );
   return [
     cards("Comes from", edgesAt(column, "upstream"), "upstream"),
-    cards("Feeds", downstream.filter((edge) => !isFilter(edge)), "downstream"),
+    cards(
+      "Feeds",
+      downstream.filter((edge) => !isFilter(edge)),
+      "downstream",
+    ),
     cards("Filtered or joined on to write", downstream.filter(isFilter), "downstream"),
   ];
 }
@@ -100,9 +106,15 @@ function listButton(text, onclick) {
 }
 
 function nodeButton(node, { select }, before = "") {
-  const place = node.end.name.slice(isTable(node) ? 0 : -2, isTable(node) ? -1 : undefined).join(".");
+  const place = node.end.name
+    .slice(isTable(node) ? 0 : -2, isTable(node) ? -1 : undefined)
+    .join(".");
   const name = [html("b", {}, before, legible(node.label)), html("small", {}, legible(place))];
-  return html("button", { class: "node", title: spell(node.end), onclick: () => select(node) }, name);
+  return html(
+    "button",
+    { class: "node", title: spell(node.end), onclick: () => select(node) },
+    name,
+  );
 }
 
 function edgeCard(edge, ends, { taskUrl }, explain = false) {
@@ -118,6 +130,10 @@ function edgeCard(edge, ends, { taskUrl }, explain = false) {
     html("div", { class: "ends" }, html("div", {}, ends), badges(edge)),
     (explain || edge.absent) && html("p", {}, meaningOf(edge)),
     lines.length > 0 &&
-      html("dl", {}, lines.map(([term, value]) => [html("dt", {}, term), html("dd", {}, value)])),
+      html(
+        "dl",
+        {},
+        lines.map(([term, value]) => [html("dt", {}, term), html("dd", {}, value)]),
+      ),
   );
 }

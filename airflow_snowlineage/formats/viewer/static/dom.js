@@ -19,7 +19,8 @@ export function fill(element, ...children) {
 function dress(element, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) {
     if (typeof value === "function") element.addEventListener(name.slice("on".length), value);
-    else if (value !== false && value != null) element.setAttribute(name, value === true ? "" : value);
+    else if (value !== false && value != null)
+      element.setAttribute(name, value === true ? "" : value);
   }
   appendAll(element, children);
   return element;
@@ -83,7 +84,11 @@ export function pagedTable(headings, items, toRow, pageSize = 500) {
     more.hidden = body.rows.length === items.length;
   }
   grow();
-  const head = html("tr", {}, headings.map((text) => html("th", { scope: "col" }, text)));
+  const head = html(
+    "tr",
+    {},
+    headings.map((text) => html("th", { scope: "col" }, text)),
+  );
   return [html("table", {}, html("thead", {}, head), body), more];
 }
 

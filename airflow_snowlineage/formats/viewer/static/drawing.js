@@ -22,7 +22,11 @@ export function drawScene(scene, expansions) {
   for (const link of scene.links) link.to[link.entersRight ? "fedRight" : "fedLeft"] = true;
 
   const isCrowded = scene.links.length > CROWD;
-  const links = svg("g", {}, scene.links.map((link) => drawLink(link, isCrowded)));
+  const links = svg(
+    "g",
+    {},
+    scene.links.map((link) => drawLink(link, isCrowded)),
+  );
   const boxes = scene.boxes.map((box) => drawBox(box, expansions(box.table)));
   return { element: svg("g", {}, links, boxes), ...size };
 }
@@ -121,7 +125,8 @@ function drawRow(row) {
     },
     role === "header" ? drawHeader(row) : drawPlainRow(row),
     row.fedLeft && svg("path", { class: "arrow", d: `M-6 ${middle - 3.5}v7l6-3.5z` }),
-    row.fedRight && svg("path", { class: "arrow", d: `M${box.width + 6} ${middle - 3.5}v7l-6-3.5z` }),
+    row.fedRight &&
+      svg("path", { class: "arrow", d: `M${box.width + 6} ${middle - 3.5}v7l-6-3.5z` }),
     (role === "header" || row.label !== node.label) && svg("title", {}, name),
   );
   row.element.row = row;

@@ -19,7 +19,12 @@ export function edgeList(edges, { select, taskUrl }) {
     );
   return pagedTable(headings, edges, (edge) => {
     const cells = [end(edge.source), end(edge.target), badges(edge)];
-    if (hasFacts) cells.push([seen(edge, "first_seen"), seen(edge, "last_seen")], writersOf(edge, taskUrl));
-    return html("tr", {}, cells.map((cell) => html("td", {}, cell)));
+    if (hasFacts)
+      cells.push([seen(edge, "first_seen"), seen(edge, "last_seen")], writersOf(edge, taskUrl));
+    return html(
+      "tr",
+      {},
+      cells.map((cell) => html("td", {}, cell)),
+    );
   });
 }

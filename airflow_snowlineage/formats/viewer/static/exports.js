@@ -28,7 +28,9 @@ export function exportMenu({ formats, textOf, title, tell }) {
     (await copy(text)) ? "Copied" : "The browser refused the clipboard. Download it instead.";
   const save = async (format) => {
     const { suffix, type } = FILES[format];
-    const name = `${title().replace(/[^\p{L}\p{N}_.-]+/gu, "_").slice(0, 120)}.${suffix}`;
+    const name = `${title()
+      .replace(/[^\p{L}\p{N}_.-]+/gu, "_")
+      .slice(0, 120)}.${suffix}`;
     download(name, await textOf(format), type);
     return `Downloaded ${name}`;
   };

@@ -17,9 +17,11 @@ const MEANINGS = {
 const WORDS = { indirect: "filter or join" };
 
 export function badges({ evidence, change }) {
-  return [evidence, change].filter(Boolean).map((name) =>
-    html("span", { class: `badge ${name}`, title: MEANINGS[name] }, WORDS[name] ?? name),
-  );
+  return [evidence, change]
+    .filter(Boolean)
+    .map((name) =>
+      html("span", { class: `badge ${name}`, title: MEANINGS[name] }, WORDS[name] ?? name),
+    );
 }
 
 export function meaningOf({ evidence, change, facts }) {

@@ -12,6 +12,10 @@ function heldText(format, { level, indirect }) {
   return format === "csv" ? texts.csv : texts[level];
 }
 
-const viewer = new Viewer({ address: new Address(), title: () => document.title, textOf: heldText });
+const viewer = new Viewer({
+  address: new Address(),
+  title: () => document.title,
+  textOf: heldText,
+});
 document.querySelector(".toolbar").prepend(html("h1", {}, document.title));
 viewer.show(held.answer, { empty: { title: "No lineage", text: held.answer.explanation } });

@@ -97,7 +97,9 @@ export function middleOf(row) {
 
 function routeLinks({ from, to, links, route }, ranks) {
   // The ranks that the links pass on their way, and the height that dagre kept free in each.
-  const lanes = (route?.points.slice(1, -1) ?? []).filter((point) => ranks.has(Math.round(point.x)));
+  const lanes = (route?.points.slice(1, -1) ?? []).filter((point) =>
+    ranks.has(Math.round(point.x)),
+  );
   const pitch = Math.min(LANE_PITCH, LANE_MAX / links.length);
   const heading = Math.sign(to.x - from.x);
   links.sort((one, other) => one.from.y - other.from.y || one.to.y - other.to.y);

@@ -32,17 +32,29 @@ export class Minimap {
 
   #follow() {
     const { x, y, scale, size, view } = this.camera;
-    const seen = { x: -x / scale, y: -y / scale, width: view.width / scale, height: view.height / scale };
+    const seen = {
+      x: -x / scale,
+      y: -y / scale,
+      width: view.width / scale,
+      height: view.height / scale,
+    };
     for (const [name, value] of Object.entries(seen)) this.#window.setAttribute(name, value);
     const slack = 30;
     const isAllSeen =
-      Math.max(seen.x, size.width - seen.x - seen.width, seen.y, size.height - seen.y - seen.height) < slack;
+      Math.max(
+        seen.x,
+        size.width - seen.x - seen.width,
+        seen.y,
+        size.height - seen.y - seen.height,
+      ) < slack;
     this.element.toggleAttribute("hidden", isAllSeen);
   }
 
   #steer({ clientX, clientY, pointerId }) {
     this.element.setPointerCapture(pointerId);
-    const at = new DOMPoint(clientX, clientY).matrixTransform(this.element.getScreenCTM().inverse());
+    const at = new DOMPoint(clientX, clientY).matrixTransform(
+      this.element.getScreenCTM().inverse(),
+    );
     const { scale, view } = this.camera;
     this.camera.moveTo(view.width / 2 - at.x * scale, view.height / 2 - at.y * scale);
   }

@@ -55,8 +55,11 @@ export function buildScene(graph, { level, indirect, lit, reveal, onlyLit, unfol
 
 /** The rows of a folded table: its first, or for a source, those that feed the first of others. */
 function leading(table, columns) {
-  const place = ({ downstream }) => Math.min(...downstream.map(({ target }) => target.position ?? 0), 1e9);
-  const ranked = isWritten(table) ? columns : columns.toSorted((one, other) => place(one) - place(other));
+  const place = ({ downstream }) =>
+    Math.min(...downstream.map(({ target }) => target.position ?? 0), 1e9);
+  const ranked = isWritten(table)
+    ? columns
+    : columns.toSorted((one, other) => place(one) - place(other));
   return ranked.slice(0, ROWS_WHEN_FOLDED);
 }
 

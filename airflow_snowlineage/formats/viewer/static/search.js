@@ -50,7 +50,11 @@ export function searchBox({ label, find, choose, delay = 0 }) {
 
   function option(match, index) {
     const isColumn = match.column != null;
-    const place = spell({ ...match, name: isColumn ? match.name : match.name.slice(0, -1), column: null });
+    const place = spell({
+      ...match,
+      name: isColumn ? match.name : match.name.slice(0, -1),
+      column: null,
+    });
     const onmousedown = (event) => {
       event.preventDefault();
       pick(match);
@@ -60,13 +64,19 @@ export function searchBox({ label, find, choose, delay = 0 }) {
       { class: "item", role: "option", id: `match-${index}`, onmousedown },
       html("b", {}, legible(match.column ?? match.name.at(-1))),
       html("span", { class: "muted" }, legible(place)),
-      html("span", { class: "badge" }, isColumn ? "column" : match.space.replace("relation", "table")),
+      html(
+        "span",
+        { class: "badge" },
+        isColumn ? "column" : match.space.replace("relation", "table"),
+      ),
     );
   }
 
   function activate(index) {
     active = (index + matches.length) % matches.length;
-    matches.forEach((_, each) => list.children[each].setAttribute("aria-selected", each === active));
+    matches.forEach((_, each) =>
+      list.children[each].setAttribute("aria-selected", each === active),
+    );
     list.children[active]?.scrollIntoView({ block: "nearest" });
     field.setAttribute("aria-activedescendant", matches.length ? `match-${active}` : "");
   }
@@ -109,7 +119,10 @@ export function findIn(graph, text, most = 50) {
   const wanted = text.toUpperCase();
   const isOwnName = (node) => node.label.toUpperCase().includes(wanted);
   const found = [...graph.nodes.values()]
-    .filter((node) => isOwnName(node) || (text.includes(".") && spell(node.end).toUpperCase().includes(wanted)))
+    .filter(
+      (node) =>
+        isOwnName(node) || (text.includes(".") && spell(node.end).toUpperCase().includes(wanted)),
+    )
     .sort((one, other) => one.label.length - other.label.length);
   return { matches: found.slice(0, most).map((node) => node.end), cut: found.length > most };
 }

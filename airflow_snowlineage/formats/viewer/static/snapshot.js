@@ -2,7 +2,14 @@
 
 import { svg } from "./dom.js";
 
-const PAINT = ["fill", "fill-opacity", "stroke", "stroke-width", "stroke-opacity", "stroke-dasharray"];
+const PAINT = [
+  "fill",
+  "fill-opacity",
+  "stroke",
+  "stroke-width",
+  "stroke-opacity",
+  "stroke-dasharray",
+];
 const TYPE = ["font-size", "font-weight", "text-anchor"];
 
 export function snapshot({ world, size }) {

@@ -75,7 +75,8 @@ export class Viewer {
    * is the banner that says the same when it has.
    */
   show(answer, { status, banners = [], empty }) {
-    const isSameSubject = this.graph?.edges.length && answer.start?.text === this.#answer.start?.text;
+    const isSameSubject =
+      this.graph?.edges.length && answer.start?.text === this.#answer.start?.text;
     [this.#answer, this.#empty, this.graph] = [answer, empty, new Graph(answer)];
     // A graph that grows under the pointer keeps the level that it began with.
     if (!isSameSubject) {
@@ -113,7 +114,12 @@ export class Viewer {
   #toolbar() {
     const { page, address } = this;
     const extra = Object.entries(page.views ?? {}).map(([name, view]) => [name, view.label]);
-    const views = { graph: "Graph", mermaid: "Mermaid", edges: "Edges", ...Object.fromEntries(extra) };
+    const views = {
+      graph: "Graph",
+      mermaid: "Mermaid",
+      edges: "Edges",
+      ...Object.fromEntries(extra),
+    };
     if (!CAN_DRAW) delete views.graph;
     this.views = segmented("View", views, (view) => address.set({ view }));
     this.levels = segmented("Level", { column: "Columns", table: "Tables" }, (level) =>
@@ -138,7 +144,14 @@ export class Viewer {
     return html(
       "div",
       { class: "toolbar" },
-      [page.search, this.views.element, page.controls, this.levels.element, this.filters, page.late],
+      [
+        page.search,
+        this.views.element,
+        page.controls,
+        this.levels.element,
+        this.filters,
+        page.late,
+      ],
       html("div", { class: "end" }, this.find, this.exports, page.trailing),
     );
   }
@@ -157,8 +170,14 @@ export class Viewer {
     const mermaidLevel = this.#answer?.edges.length > READABLE_MERMAID_EDGES ? "table" : "column";
     return {
       view,
-      level: choice("level", this.levels.buttons, view === "mermaid" ? mermaidLevel : this.#usualLevel),
-      indirect: address.get("filters") ? address.get("filters") === "1" : Boolean(page.indirect?.()),
+      level: choice(
+        "level",
+        this.levels.buttons,
+        view === "mermaid" ? mermaidLevel : this.#usualLevel,
+      ),
+      indirect: address.get("filters")
+        ? address.get("filters") === "1"
+        : Boolean(page.indirect?.()),
       subject: this.#answer?.start && node(toRef(this.#answer.start)),
       unfolded: new Set(address.getAll("unfold")),
       onlyLit: Boolean(selected && !between && address.get("only")),
@@ -176,7 +195,8 @@ export class Viewer {
     for (const pane of [...Object.values(this.panes), this.#message]) pane.hidden = pane !== shown;
 
     this.views.press(state.view);
-    for (const control of [this.views.element, this.page.controls]) if (control) control.hidden = !this.graph;
+    for (const control of [this.views.element, this.page.controls])
+      if (control) control.hidden = !this.graph;
     this.levels.press(state.level);
     this.filters.setAttribute("aria-pressed", state.indirect);
     this.filters.hidden = !this.graph?.edges.some((edge) => edge.evidence === "indirect");
@@ -193,7 +213,12 @@ export class Viewer {
   }
 
   #draw(scene, state) {
-    const framing = [state.level, state.subject?.ref, state.onlyLit && state.selected.ref].join();
+    const framing = [
+      this.#answer.sources,
+      state.level,
+      state.subject?.ref,
+      state.onlyLit && state.selected.ref,
+    ].join();
     this.canvas.show(scene, { ...state, graph: this.graph, framing });
   }
 
@@ -222,10 +247,14 @@ export class Viewer {
       const only = html("button", { "aria-pressed": `${onlyLit}`, onclick }, "Only this path");
       const actions = [view === "graph" && only, this.page.actionsFor?.(selected)];
       const panel = { select: this.select, taskUrl: this.page.taskUrl, actions, lit };
-      fill(this.#panel, between ? edgeDetails(selected, to, between, panel) : nodeDetails(selected, panel));
+      fill(
+        this.#panel,
+        between ? edgeDetails(selected, to, between, panel) : nodeDetails(selected, panel),
+      );
       this.#panel.scrollTop = 0;
     }
-    if (hadFocus) (selected ? this.#panel.querySelector("button") : this.canvas.camera.surface).focus();
+    if (hadFocus)
+      (selected ? this.#panel.querySelector("button") : this.canvas.camera.surface).focus();
   }
 
   #updateFooter(links) {
@@ -234,7 +263,12 @@ export class Viewer {
     fill(
       this.#footer,
       edges?.length > 0 &&
-        html("div", { class: "legend" }, html("b", {}, counted(edges.length, "edge")), legendOf(links)),
+        html(
+          "div",
+          { class: "legend" },
+          html("b", {}, counted(edges.length, "edge")),
+          legendOf(links),
+        ),
       notices.length > 0 && html("p", { class: "notices" }, notices.join(" ")),
     );
   }
