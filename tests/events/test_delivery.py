@@ -2,7 +2,7 @@ import json
 import logging
 import threading
 from dataclasses import replace
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 import pytest
 from click.testing import CliRunner
@@ -10,11 +10,13 @@ from openlineage.client.transport.kafka import KafkaConfig, KafkaTransport
 from sqlalchemy import delete
 
 from airflow_snowlineage.cli.main import main
+from airflow_snowlineage.collect.retention import prune
 from airflow_snowlineage.deliver.events import deliver
 from airflow_snowlineage.deliver.transport import create_transport
 from airflow_snowlineage.store import outbox
+from airflow_snowlineage.store.attempts import record
 from airflow_snowlineage.store.leases import lease
-from airflow_snowlineage.store.records import ParentRun
+from airflow_snowlineage.store.records import AttemptKey, ParentRun, Query, Report
 from airflow_snowlineage.store.schema import schemas
 from airflow_snowlineage.store.store import Store
 from tests.events.endpoint import http, running_endpoint
@@ -304,20 +306,60 @@ def test_a_replay_to_a_second_server_takes_nothing_from_the_first(shop, endpoint
     assert endpoint.completed() == ["A", "B", "C"]
 
 
-def test_pruning_keeps_undelivered_attempts_once_a_transport_is_in_use(
-    open_shop, store_url, endpoint
-):
+def test_pruning_spares_what_a_transport_still_waits_for(open_shop, store_url, endpoint):
     shop = open_shop(store_url).fill()
-
-    def kept():
-        with shop.store.reading() as conn:
-            return len(conn.execute(outbox.undelivered_attempts()).all())
-
+    next_year = datetime.now(UTC) + timedelta(days=365)
     send(shop, None)
-    assert kept() == 0
+    assert prune(shop.store, shop.settings, next_year, dry_run=True).attempts == 3
+
     endpoint.answer = failing("B", 503)
     send(shop, endpoint.transport())
-    assert kept() == 2
+    assert prune(shop.store, shop.settings, next_year).attempts == 1
+
+    endpoint.answer = lambda event: 201
+    send(shop, endpoint.transport())
+    assert endpoint.completed() == ["A", "B", "C"]
+    assert prune(shop.store, shop.settings, next_year).attempts == 2
+    with shop.store.reading() as conn:
+        assert not any(outbox.counts(conn).values())
+
+
+def test_loaded_rows_wait_for_an_account_and_go_in_order_across_pages(tmp_path, endpoint):
+    def row(n):
+        source = {"objectName": "DB.S.SRC", "objectDomain": "Table", "columnName": "X"}
+        column = {"columnName": "X", "directSources": [source], "baseSources": [source]}
+        table = {"objectName": f"DB.S.T{n}", "objectDomain": "Table", "columns": [column]}
+        at = datetime(2025, 3, 1, tzinfo=UTC) + timedelta(hours=n // 3)
+        return {"QUERY_ID": f"q{n:03}", "QUERY_START_TIME": str(at), "OBJECTS_MODIFIED": [table]}
+
+    rows, store = tmp_path / "rows.json", str(tmp_path / "store.db")
+    rows.write_text(json.dumps([row(n) for n in reversed(range(205))]))
+    assert CliRunner().invoke(main, ["load", str(rows), "--store", store]).exit_code == 0
+    command = ["emit", "--store", store, "--url", endpoint.url, "--partial-schemas"]
+
+    held = CliRunner().invoke(main, command)
+    assert (held.stdout, endpoint.accepted) == ("OpenLineage runs: 0 sent, 205 held.\n", [])
+    assert "--account" in held.stderr
+
+    assert CliRunner().invoke(main, [*command, "--account", "My-Org"]).exit_code == 0
+    assert endpoint.completed() == [f"T{n}" for n in range(205)]
+    assert endpoint.accepted[1]["outputs"][0]["namespace"] == "snowflake://my-org"
+
+
+def test_a_query_whose_row_never_came_is_an_extraction_error(shop, endpoint):
+    shop.run("load", "insert into a (x) select x from src")
+    now = datetime.now(UTC)
+    lost = Query("01bb0000-0000-0000-0000-000000000000", "sandbox", now, now)
+    with shop.store.writing() as conn:
+        record(conn, Report(AttemptKey(shop.schema, "r1", "load"), now, now, (lost,)))
+    shop.collect()
+    assert send(shop, endpoint.transport()).queued == 0
+
+    shop.collect(4)
+    send(shop, endpoint.transport())
+
+    (error,) = endpoint.accepted[1]["run"]["facets"]["extractionError"]["errors"]
+    assert error["task"] == lost.query_id
 
 
 @pytest.mark.parametrize(
