@@ -49,7 +49,7 @@ VIEWS = {
     "task": f"{_RUN}/tasks/build_station_days/plugin/task-lineage",
     "task-empty": f"{_RUN}/tasks/check_rides/plugin/task-lineage",
     "wide": f"{_WIDE}#select=WIDE.ML.FEATURES/FARES_90D",
-    "wide-unfolded": f"{_WIDE}#unfold=WIDE.ML.FEATURES&unfold=WIDE.ML.HISTORY",
+    "wide-unfolded": f"{_WIDE}#unfold=1",
     "wide-mermaid": f"{_WIDE}#view=mermaid",
 }
 

@@ -13,7 +13,7 @@ from fastapi import APIRouter, Query, Response
 from pydantic import Field
 
 from airflow_snowlineage.catalog.answers import Match, Trace, UnresolvedNameError
-from airflow_snowlineage.catalog.catalog import EDGE_LIMIT, Catalog
+from airflow_snowlineage.catalog.catalog import Catalog
 from airflow_snowlineage.catalog.documents import Document, match_document, to_document
 from airflow_snowlineage.errors import InputError
 from airflow_snowlineage.lineage.model import WHOLE, Column, Dataset, Graph, Sources, Space
@@ -96,7 +96,7 @@ class _Walker:
             if len(order) < len(wanted):
                 # No walk saw them all, but one that starts at the table does.
                 table = Match(spell(dataset), traces[0].start.account, Column(dataset, WHOLE))
-                order = self._hop(table, "upstream", EDGE_LIMIT).graph.columns[dataset]
+                order = self._hop(table, "upstream", limit=1).graph.columns[dataset]
             known = dict.fromkeys(chain(order, sorted(wanted)))
             columns[dataset] = tuple(name for name in known if name in wanted)
         return columns

@@ -1,6 +1,8 @@
 """`--to html`, opened from disk."""
 
 import json
+import random
+from itertools import combinations
 from xml.etree import ElementTree
 
 import pytest
@@ -68,9 +70,7 @@ def test_the_awkward_names_case(open_file, shared):
         convert, [str(case / "awkward.jsonl"), "--to=html", "--sources=direct"]
     )
     edges = json.loads((case / "awkward.expected.json").read_text())["direct"]
-    viewer = open_file(result.stdout, "level=column")
-    for fold in viewer(".fold").all():
-        fold.dispatch_event("click")
+    viewer = open_file(result.stdout, "level=column&unfold=1")
     assert len(viewer.edges()) == len(edges)
 
     def is_short(name):
@@ -103,3 +103,20 @@ def test_the_licences_travel_with_the_libraries():
     text = to_html(build_graph([]), "Empty")
     assert all(package.stem in text for package in npm.PINNED)
     assert text.count("Permission is hereby granted") >= len(npm.PINNED)
+
+
+@pytest.mark.parametrize("pair_count", [60, 400], ids=["routed", "crowded"])
+def test_data_flows_rightward_and_no_tables_overlap(open_file, pair_count):
+    chance = random.Random(0)
+    links = chance.sample(
+        [(a, b) for a in range(60) for b in range(60) if a // 10 < b // 10], pair_count
+    )
+    graph = build_graph(warehouse.flows_of([(f"S.T{a}.C", f"S.T{b}.C") for a, b in links]))
+    viewer = open_file(to_html(graph, "Layers"))
+    measure = "all => all.map(b => [b.parentNode.dataset.ref, b.getBoundingClientRect().toJSON()])"
+    places = dict(viewer(".header .band").evaluate_all(measure))
+    assert len(viewer.edges()) == pair_count
+    for source, target in viewer.edges():
+        assert places[source]["right"] < places[target]["left"]
+    for a, b in combinations(places.values(), 2):
+        assert a["x"] != b["x"] or a["bottom"] <= b["top"] or b["bottom"] <= a["top"]

@@ -302,3 +302,10 @@ def test_a_huge_answer_is_cut_with_a_notice_and_can_still_be_traced(visit, own_s
     viewer.row("SHOP.S.HUB/C1").click()
     wanted = refs(*(" > ".join(pair) for pair in pairs if pair[0] == "S.HUB.C1"))
     viewer.expect_edges(wanted, "[data-lit]")
+
+
+def test_a_new_hop_is_brought_into_view(visit, page):
+    page.set_viewport_size({"width": 640, "height": 500})
+    viewer = visit("explore", "name=pay.bonuses")
+    viewer.press("Show one more hop upstream of SHOP.MARTS.SALES")
+    expect(viewer.row("SHOP.STAGING.PAID")).to_be_in_viewport(ratio=1)

@@ -19,7 +19,7 @@ export class Canvas {
   /** The row last used. It holds its place on the screen when the layout changes. */
   #current = null;
 
-  /** `actions` are select(node, to), toggleFold(table), expand(table, direction), expansions(table). */
+  /** `actions` are select(node, to), toggleFold(), expand(table, direction), expansions(table). */
   constructor(actions) {
     this.actions = actions;
     this.camera.surface.setAttribute("role", "application");
@@ -102,7 +102,7 @@ export class Canvas {
 
   #activate(row) {
     this.#current = row;
-    if (row.role === "fold") this.actions.toggleFold(row.node);
+    if (row.role === "fold") this.actions.toggleFold();
     else this.actions.select(row.node);
   }
 

@@ -31,13 +31,14 @@ export function meaningOf({ evidence, change, facts }) {
 /** A sample of each kind of line that is drawn. A proven hop is drawn as a recorded edge is. */
 export function legendOf(links) {
   const drawn = new Set(links.flatMap(({ evidence, change }) => [evidence, change]));
+  const words = { ...WORDS, recorded: drawn.has("proven") ? "recorded or proven" : "recorded" };
   if (drawn.delete("proven")) drawn.add("recorded");
   return Object.keys(MEANINGS)
     .filter((name) => drawn.has(name))
     .map((name) => {
       const line = svg("path", { class: `link ${name}`, d: "M1 5h22" });
       const sample = svg("svg", { width: 24, height: 10, "aria-hidden": "true" }, line);
-      return html("span", { title: MEANINGS[name] }, sample, WORDS[name] ?? name);
+      return html("span", { title: MEANINGS[name] }, sample, words[name] ?? name);
     });
 }
 

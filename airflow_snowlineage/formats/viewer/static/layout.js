@@ -6,8 +6,8 @@ const BOX_FOOT = 4;
 const MARGIN = 28;
 const LANE_PITCH = 2.5;
 const LANE_MAX = 22;
-// dagre slows sharply with the edges that it must route, so it gets only the heaviest.
-const ROUTED_PAIRS = 150;
+// dagre slows sharply with the edges that it must route. Past this many it gets a skeleton.
+const ROUTED_PAIRS = 220;
 // Its best ranking is also its slowest.
 const MANY_TABLES = 60;
 
@@ -27,16 +27,25 @@ export function layOut(scene) {
     box.id = `n${index}`;
     sketch.setNode(box.id, { width: box.width, height: box.height });
   });
-  for (const pair of heaviest(pairs)) {
+  const between = pairs.filter((pair) => pair.from !== pair.to);
+  const isCrowded = between.length > ROUTED_PAIRS;
+  for (const pair of isCrowded ? skeleton(between) : between) {
     pair.route = { weight: Math.min(pair.links.length, 8) };
     sketch.setEdge(pair.from.id, pair.to.id, pair.route);
+  }
+  if (isCrowded) {
+    // One unseen root holds the skeleton's trees level, in the room that the margin gives up.
+    const sources = sketch.sources();
+    sketch.setNode("root", { width: 0, height: 0 });
+    for (const source of sources) sketch.setEdge("root", source, {});
+    sketch.graph().marginx -= ranksep;
   }
   dagre.layout(sketch);
 
   const ranks = placeBoxes(scene.boxes, sketch);
   for (const pair of pairs) routeLinks(pair, ranks);
-  const { width, height } = sketch.graph();
-  return { width, height };
+  const right = Math.max(...scene.boxes.map((box) => box.x + box.width));
+  return { width: right + MARGIN, height: sketch.graph().height };
 }
 
 function stackRows(box) {
@@ -60,19 +69,28 @@ function pairUp(links) {
   return [...pairs.values()];
 }
 
-/** All pairs when they are few. Otherwise enough that every table keeps a neighbour each way. */
-function heaviest(pairs) {
-  const between = pairs.filter((pair) => pair.from !== pair.to);
-  if (between.length <= ROUTED_PAIRS) return between;
-  const [feeding, fed] = [new Set(), new Set()];
-  return between
-    .sort((one, other) => other.links.length - one.links.length)
-    .filter(({ from, to }) => {
-      const isNeeded = !feeding.has(from) || !fed.has(to);
-      feeding.add(from);
-      fed.add(to);
-      return isNeeded;
-    });
+/** Each table's pair with its furthest-right source, which is enough to keep all flow rightward. */
+function skeleton(pairs) {
+  const into = new Map(pairs.map((pair) => [pair.to, []]));
+  for (const pair of pairs.toSorted((a, b) => b.links.length - a.links.length)) {
+    into.get(pair.to).push(pair);
+  }
+  const depths = new Map();
+  const kept = [];
+  const depthOf = (box) => {
+    if (depths.has(box)) return depths.get(box);
+    depths.set(box, -1); // While it is on the way, so that a cycle is not followed.
+    let [depth, deepest] = [0, null];
+    for (const pair of into.get(box) ?? []) {
+      const through = depthOf(pair.from) + 1;
+      if (through > depth) [depth, deepest] = [through, pair];
+    }
+    if (deepest) kept.push(deepest);
+    depths.set(box, depth);
+    return depth;
+  };
+  for (const box of into.keys()) depthOf(box);
+  return kept;
 }
 
 /** Boxes in one rank get one width, so that links bend only in the gaps between ranks. */

@@ -49,6 +49,6 @@ export class MermaidPane {
     const image = svg("image", { href: this.#url, x: 16, y: 16, width, height });
     fill(this.#picture, this.#camera.element);
     this.#camera.show(image, { width: width + 32, height: height + 32 });
-    this.#camera.fit({ floor: 0.45 });
+    this.#camera.fit({ floor: 0.3 });
   }
 }

@@ -7,7 +7,7 @@ const ROWS_WHEN_FOLDED = 16;
  * Edges whose column has no row are bundled at the box's last row ("280 more") or at its header.
  *
  * `lit` is the selection's trace. Its columns always get rows when `reveal` is set, and with
- * `onlyLit` nothing else is drawn. `unfolded` holds the refs of wide tables to show in full.
+ * `onlyLit` nothing else is drawn. With `unfolded`, wide tables are shown in full.
  */
 export function buildScene(graph, { level, indirect, lit, reveal, onlyLit, unfolded, subject }) {
   const edges = graph.edges.filter((edge) => {
@@ -30,7 +30,7 @@ export function buildScene(graph, { level, indirect, lit, reveal, onlyLit, unfol
     if (!columns.length && !isAsked && !(standsAlone && isWanted(table))) continue;
 
     const isWide = level === "column" && columns.length > FOLD_ABOVE;
-    const isFolded = isWide && !unfolded.has(table.ref);
+    const isFolded = isWide && !unfolded;
     const usual = new Set(level === "table" ? [] : isFolded ? leading(table, columns) : columns);
     const shown = columns.filter((column) => usual.has(column) || (reveal && lit.has(column)));
 
@@ -64,6 +64,7 @@ function leading(table, columns) {
 }
 
 function isWritten(table) {
+  if (table.kind === "view") return false;
   return table.upstream.length > 0 || table.columns.some((column) => column.upstream.length > 0);
 }
 

@@ -49,7 +49,8 @@ export class Viewer {
     this.address = page.address;
     this.canvas = new Canvas({
       select: this.select,
-      toggleFold: (table) => this.#toggleFold(table),
+      // All wide tables at once, or a table would dwarf the one that it is a copy of.
+      toggleFold: () => this.address.set({ unfold: this.address.get("unfold") ? null : "1" }),
       expansions: page.expansions ?? (() => []),
       expand: page.expand,
     });
@@ -179,7 +180,7 @@ export class Viewer {
         ? address.get("filters") === "1"
         : Boolean(page.indirect?.()),
       subject: this.#answer?.start && node(toRef(this.#answer.start)),
-      unfolded: new Set(address.getAll("unfold")),
+      unfolded: Boolean(address.get("unfold")),
       onlyLit: Boolean(selected && !between && address.get("only")),
       reveal: Boolean(selected && !isTable(selected)),
       ...{ selected, to, between, lit },
@@ -271,12 +272,6 @@ export class Viewer {
         ),
       notices.length > 0 && html("p", { class: "notices" }, notices.join(" ")),
     );
-  }
-
-  #toggleFold({ ref }) {
-    const unfolded = new Set(this.address.getAll("unfold"));
-    if (!unfolded.delete(ref)) unfolded.add(ref);
-    this.address.set({ unfold: [...unfolded] });
   }
 
   async #textOf(format) {
