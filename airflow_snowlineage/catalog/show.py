@@ -21,9 +21,11 @@ from airflow_snowlineage.settings import Settings
 from airflow_snowlineage.store.attempts import list_attempts, list_queries, progress
 from airflow_snowlineage.store.graph import runs, sightings
 from airflow_snowlineage.store.graph.runs import AccountState
+from airflow_snowlineage.store.graph.sightings import Sighting
 from airflow_snowlineage.store.records import WAITING, Attempt, QueryState, Scope, StoredQuery
 
 _UNDONE = {QueryState.FAILED, QueryState.ROLLED_BACK}
+_FEWEST_FLOWS = 2000
 
 
 def show(
@@ -45,11 +47,14 @@ def show(
     else:
         writes = sightings.each_of_attempts(view.conn, ids)
 
+    notices = []
+    if limit is not None and len(recent := _recent(writes, limit)) < len(writes):
+        notices.append("Cut: only the most recent writes are drawn. Ask for one DAG or one task.")
+        writes = recent
     picture = Picture(view, writes, sources)
     replaced = picture.replacements(view) if scope.run_id is None else {}
     facts = picture.facts(writes, replaced)
     graph = picture.graph(writes, replaced)
-    notices = []
     if limit is not None and len(graph.edges) > limit:
         notices.append(f"Cut at {limit:,} of {len(graph.edges):,} edges. Ask for one task.")
         graph = _first_edges(graph, limit)
@@ -179,6 +184,15 @@ def _outcome(
         "Nothing is on record. It has not run yet, sent nothing to Snowflake, "
         "is excluded from capture, or ran so long ago that it has been pruned."
     )
+
+
+def _recent(writes: list[Sighting], limit: int) -> list[Sighting]:
+    """Those of more than enough flows to fill the limit, so that a whole store is never read."""
+    latest_first = dict.fromkeys(
+        w.flow_id for w in sorted(writes, key=lambda w: w.last, reverse=True)
+    )
+    kept = set(islice(latest_first, max(limit // 4, _FEWEST_FLOWS)))
+    return [write for write in writes if write.flow_id in kept]
 
 
 def _first_edges(graph: Graph, limit: int) -> Graph:

@@ -12,13 +12,15 @@ from sqlalchemy import Connection, Table, delete, or_, select, update
 
 from airflow_snowlineage.lineage.model import WHOLE, Column, Dataset, Effect, Flow, Write
 from airflow_snowlineage.store.graph import keys, runs, tables
+from airflow_snowlineage.store.graph.among import IDS, among
 from airflow_snowlineage.store.graph.flows import Outline, datasets_of, nodes_of
 from airflow_snowlineage.store.graph.tables import NO_TASK, dags, observations
 from airflow_snowlineage.store.schema import attempts, batches, insert_new
 
 _TICK = timedelta(microseconds=1)
 
-_Rows = defaultdict[Table, list[dict[str, Any]]]
+_Rows = defaultdict[Table, list[tuple[Any, ...]]]
+"""For each table, new rows, with values in the order of its columns."""
 
 
 def index_attempt(
@@ -98,43 +100,51 @@ def _add_flows(conn: Connection, owned: Mapping[int, tuple[str, Flow]]) -> None:
         named = nodes_of(flow) | {Column(dataset, WHOLE) for dataset in datasets_of(flow)}
         ids = {column: keys.node_id(account, column) for column in named}
         nodes.update((id_, (account, column)) for column, id_ in ids.items())
-        outline, body = msgspec.msgpack.encode(Outline.of(flow)), keys.encode_flow(flow)
-        rows[tables.flows].append(
-            {"id": flow_id, "account": account, "outline": outline, "flow": body}
-        )
-        rows[tables.mentions] += ({"node_id": id_, "flow_id": flow_id} for id_ in ids.values())
+        outline = msgspec.msgpack.encode(Outline.of(flow))
+        rows[tables.flows].append((flow_id, account, outline, keys.encode_flow(flow)))
+        rows[tables.mentions] += ((id_, flow_id) for id_ in ids.values())
         links = [(edge.source, edge.target, keys.BASIS_CODES[edge.basis]) for edge in flow.edges]
         links += [(read, Column(flow.target, WHOLE), keys.INDIRECT) for read in flow.indirect]
-        rows[tables.edges] += (
-            {"source_id": ids[source], "target_id": ids[target], "flow_id": flow_id, "basis": basis}
-            for source, target, basis in links
-        )
+        rows[tables.edges] += ((ids[a], ids[b], flow_id, basis) for a, b, basis in links)
     _name_nodes(conn, nodes, rows)
     for table, values in rows.items():
-        insert_new(conn, table, values)
+        _insert_in_bulk(conn, table, values)
 
 
 def _name_nodes(conn: Connection, nodes: Mapping[int, tuple[str, Column]], rows: _Rows) -> None:
     wholes = {id_ for id_, (_, column) in nodes.items() if column.name == WHOLE}
     for id_ in _missing(conn, tables.datasets, wholes):
         account, column = nodes[id_]
-        dataset = msgspec.msgpack.encode(column.dataset)
-        rows[tables.datasets].append({"id": id_, "account": account, "dataset": dataset})
+        rows[tables.datasets].append((id_, account, msgspec.msgpack.encode(column.dataset)))
         terms = keys.terms_of(".".join(column.dataset.parts))
-        rows[tables.terms] += ({"is_column": False, "term": t, "node_id": id_} for t in terms)
+        rows[tables.terms] += ((False, term, id_) for term in terms)
     for id_ in _missing(conn, tables.columns, nodes.keys() - wholes):
         account, column = nodes[id_]
         owner = keys.dataset_id(account, column.dataset)
-        rows[tables.columns].append({"id": id_, "dataset_id": owner, "name": column.name.encode()})
-        terms = keys.terms_of(column.name)
-        rows[tables.terms] += ({"is_column": True, "term": t, "node_id": id_} for t in terms)
+        rows[tables.columns].append((id_, owner, column.name.encode()))
+        rows[tables.terms] += ((True, term, id_) for term in keys.terms_of(column.name))
+
+
+def _insert_in_bulk(conn: Connection, table: Table, rows: list[tuple[Any, ...]]) -> None:
+    """As ``insert_new``, several times faster: a backfill adds millions of these rows."""
+    if not rows:
+        return
+    insert = f"INSERT INTO {table.name} ({', '.join(table.c.keys())})"
+    if conn.dialect.name == "sqlite":
+        marks = ", ".join("?" * len(table.c))
+        conn.exec_driver_sql(f"{insert} VALUES ({marks}) ON CONFLICT DO NOTHING", rows)
+    else:
+        arrays = ", ".join(f"%b::{column.type.compile(conn.dialect)}[]" for column in table.c)
+        conn.exec_driver_sql(
+            f"{insert} SELECT * FROM unnest({arrays}) ON CONFLICT DO NOTHING",
+            tuple(map(list, zip(*rows, strict=True))),
+        )
 
 
 def _missing(conn: Connection, table: Table, ids: Collection[int]) -> set[int]:
-    missing = set(ids)
-    for batch in batches(ids):
-        missing.difference_update(conn.scalars(select(table.c.id).where(table.c.id.in_(batch))))
-    return missing
+    return set(ids) - {
+        id_ for (id_,) in among(conn, select(table.c.id).where(table.c.id.in_(IDS)), ids)
+    }
 
 
 def _thin(conn: Connection, day: date, writer_ids: Collection[int]) -> None:

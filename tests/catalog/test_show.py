@@ -78,6 +78,14 @@ def test_a_cut_keeps_the_queries_that_need_attention(warehouse, catalog):
     assert arrows(catalog.show(Scope("etl", "r", "t", 1))) == {"A.X>B.C1"}
 
 
+def test_a_huge_scope_is_cut_to_its_recent_writes(warehouse, catalog, monkeypatch):
+    monkeypatch.setattr("airflow_snowlineage.catalog.show._FEWEST_FLOWS", 2)
+    warehouse.ran("etl/t", *(write(f"A.X>B.C{n}", at=n) for n in range(3)))
+    shown = catalog.show(Scope(), limit=4)
+    assert (arrows(shown), shown.cut) == ({"A.X>B.C1", "A.X>B.C2"}, True)
+    assert "most recent writes" in shown.coverage.notices[0]
+
+
 def test_a_pruned_run_is_unknown_but_its_lineage_stays(warehouse, catalog):
     warehouse.ran("etl/t", write("A.X>B.X", at=1), run="r")
     warehouse.prune(before=2)

@@ -62,8 +62,9 @@ def fold(text: str) -> bytes:
     return text.replace('"', "").upper().encode(errors="replace")
 
 
-def terms_of(name: str) -> set[bytes]:
+@lru_cache(maxsize=4096)
+def terms_of(name: str) -> frozenset[bytes]:
     """The name from each of its words on, so that a search for a prefix finds any word."""
     name = name.replace('"', "")
     starts = (word.start() for word in _WORD_START.finditer(name))
-    return {fold(name[start : start + TERM_BYTES])[:TERM_BYTES] for start in starts}
+    return frozenset(fold(name[start : start + TERM_BYTES])[:TERM_BYTES] for start in starts)
