@@ -72,11 +72,10 @@ _BLOCK = re.compile(r"(?:(?:CREATE|WITH|EXECUTE)\b.*?\b)?(?:BEGIN|DECLARE)\b", r
 # statementTypeId, as in SFStatementType of Snowflake's JDBC driver.
 _SELECT = 0x1000
 _DML = range(0x3000, 0x4000)
-_DDL = range(0x6000, 0x7000)
 
 
 def kind_of(sql: str, type_id: int | None = None) -> Kind:
-    """The kind of one statement. Where its words and ``type_id`` disagree, it is unknown."""
+    """The kind of one statement. Words that look harmless count only if ``type_id`` agrees."""
     # Bulk inserts run to megabytes, and their first word is enough.
     bulk = None if _PIPE in sql else _BULK.match(sql)
     code = _code(sql[: bulk.end()] if bulk else sql)
@@ -90,8 +89,6 @@ def kind_of(sql: str, type_id: int | None = None) -> Kind:
         if _PROCEDURE.search(code):
             return Kind.PARENT
         return Kind.READ if type_id in {None, _SELECT} else Kind.UNKNOWN
-    if type_id is not None and kind is Kind.WRITE and type_id in _DDL:
-        return Kind.UNKNOWN
     if type_id is not None and kind in NO_LINEAGE and type_id in _DML:
         return Kind.UNKNOWN
     return kind

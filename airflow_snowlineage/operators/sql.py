@@ -34,7 +34,7 @@ class SnowflakeLineageOperator(SQLExecuteQueryOperator):
                 task.is_forced = True
                 seams.install()
         try:
-            return super().execute(context)
+            return super().execute(context)  # type: ignore[no-untyped-call]
         finally:
             if is_alone:
                 running.end()

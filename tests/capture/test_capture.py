@@ -183,8 +183,13 @@ def test_the_asynchronous_connector(sandbox, running_task, stored):
         from snowflake.connector import aio
 
         connection = aio.SnowflakeConnection(
-            account="sandbox", user="u", password="p", warehouse="SANDBOX_WH",
-            host="127.0.0.1", port=sandbox.port, protocol="http",
+            account="sandbox",
+            user="u",
+            password="p",
+            warehouse="SANDBOX_WH",
+            host="127.0.0.1",
+            port=sandbox.port,
+            protocol="http",
             disable_ocsp_checks=True,
         )
         await connection.connect()

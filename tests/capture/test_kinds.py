@@ -57,7 +57,7 @@ def test_kind(sql, kind):
         ("SELECT 1", 0x9000, Kind.UNKNOWN),
         ("CALL p()", 0x1000, Kind.PARENT),
         ("SHOW TABLES", 0x3100, Kind.UNKNOWN),
-        ("TRUNCATE t", 0x6000, Kind.UNKNOWN),
+        ("TRUNCATE t", 0x6000, Kind.WRITE),
     ],
 )
 def test_words_and_reply_must_agree(sql, type_id, kind):
