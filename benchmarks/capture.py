@@ -83,6 +83,11 @@ def main() -> int:
             met.append(added["snowlineage"] <= third - first)
             target = f"target: within the runs' own interquartile range, {third - first:.1f} ms"
         print(f"  {target}: {'met' if met[-1] else 'NOT MET'}")
+
+    without, locked = (statistics.median(times["locked", variant]) for variant in VARIANTS[:2])
+    met.append(locked - without <= 2000)
+    print(f"With the store locked: {locked - without:+.0f} ms (3 runs)")
+    print(f"  target at most 2000 ms: {'met' if met[-1] else 'NOT MET'}")
     return 0 if all(met) else 1
 
 
@@ -134,18 +139,24 @@ def measure(runs: int) -> dict[tuple[str, str], list[float]]:
             for variant in VARIANTS
         }
 
+        def timed(variant: str, work: str) -> float:
+            worker = workers[variant]
+            assert worker.stdin
+            assert worker.stdout
+            print(work, file=worker.stdin, flush=True)
+            return float(worker.stdout.readline())
+
         times: dict[tuple[str, str], list[float]] = {}
         order = random.Random(0)
         for work in WORK:
             for turn in range(runs + 1):
                 for variant in order.sample(VARIANTS, len(VARIANTS)):
-                    worker = workers[variant]
-                    assert worker.stdin
-                    assert worker.stdout
-                    print(work, file=worker.stdin, flush=True)
-                    milliseconds = float(worker.stdout.readline())
+                    milliseconds = timed(variant, work)
                     if turn:  # The first warms up.
                         times.setdefault((work, variant), []).append(milliseconds)
+        with store.writing():
+            for variant in VARIANTS[:2] * 3:
+                times.setdefault(("locked", variant), []).append(timed(variant, "snowflake"))
 
         # A variant that skipped its work would look fast.
         with store.reading() as conn:
