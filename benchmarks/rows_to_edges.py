@@ -39,12 +39,13 @@ def main():
     options = parser.parse_args()
     met = []
     with tempfile.TemporaryDirectory() as folder:
+        # First, while this process is small: a child's peak memory starts from its parent's.
+        if options.history:
+            met += long_history(options.history, Path(folder))
         if options.datahub_python:
             met += compare(options, Path(folder))
         else:
             print("DataHub: not measured. Give --datahub-python.")
-        if options.history:
-            met += long_history(options.history, Path(folder))
     return 0 if all(met) else 1
 
 
