@@ -36,7 +36,10 @@ attach_lineage(dag)
 _RUN = f"dags/bike_warehouse/runs/{RUN_ID}"
 _WIDE = f"dags/wide_table/runs/{RUN_ID}/plugin/run-lineage"
 _REVENUE = "BIKES.MARTS.STATION_DAYS/REVENUE"
-PICTURE = f"plugin/lineage#name=BIKES.MARTS.STATION_DAYS&select={_REVENUE}&path={_REVENUE}"
+PICTURE = (
+    f"plugin/lineage#name=BIKES.MARTS.STATION_DAYS&select={_REVENUE}&path={_REVENUE}"
+    "&upstream=BIKES.STAGING.PRICED_RIDES&upstream=BIKES.STAGING.RIDES"
+)
 VIEWS = {
     "explorer": PICTURE,
     "explorer-start": "plugin/lineage",

@@ -5,13 +5,13 @@ import { link } from "../../formats/viewer/static/host.js";
 import { taskUrl } from "./server.js";
 
 const STATE_MEANINGS = {
-  pending: "Waiting for its row in ACCESS_HISTORY.",
-  partial: "Waiting for more of its child statements.",
-  resolved: "Snowflake's record of it has been read.",
-  no_lineage: "It wrote nothing.",
-  failed: "It failed, so it wrote nothing.",
-  rolled_back: "Its transaction was rolled back.",
-  expired: "Its row is overdue. If it still comes, it will be used.",
+  pending: "Waiting for its row in ACCESS_HISTORY",
+  partial: "Waiting for more of its child statements",
+  resolved: "Snowflake's record of it has been read",
+  no_lineage: "It wrote nothing",
+  failed: "It failed, so it wrote nothing",
+  rolled_back: "Its transaction was rolled back",
+  expired: "Its row is overdue. If it still comes, it will be used",
 };
 
 export function queryList({ queries, attempts, counts, scope, run_id }) {

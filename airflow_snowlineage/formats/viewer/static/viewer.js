@@ -3,13 +3,14 @@
 
 import { Canvas } from "./canvas.js";
 import { edgeDetails, nodeDetails } from "./details.js";
-import { counted, fill, html, icon, segmented } from "./dom.js";
+import { counted, fill, html, segmented } from "./dom.js";
 import { edgeList } from "./edges.js";
 import { exportMenu } from "./exports.js";
 import { legendOf } from "./facts.js";
 import { Graph, isTable, trace } from "./graph.js";
 import { followTheme } from "./host.js";
 import { MermaidPane } from "./mermaid.js";
+import { banner, explanation } from "./messages.js";
 import { toRef } from "./names.js";
 import { buildScene } from "./scene.js";
 import { findIn, searchBox } from "./search.js";
@@ -195,14 +196,7 @@ export class Viewer {
     const shown = hasGraph || (!isOwnView && this.graph) ? this.panes[state.view] : this.#message;
     for (const pane of [...Object.values(this.panes), this.#message]) pane.hidden = pane !== shown;
 
-    this.views.press(state.view);
-    for (const control of [this.views.element, this.page.controls])
-      if (control) control.hidden = !this.graph;
-    this.levels.press(state.level);
-    this.filters.setAttribute("aria-pressed", state.indirect);
-    this.filters.hidden = !this.graph?.edges.some((edge) => edge.evidence === "indirect");
-    this.levels.element.hidden = !hasGraph || !["graph", "mermaid"].includes(state.view);
-    for (const control of [this.exports, this.find]) if (control) control.hidden = !hasGraph;
+    this.#updateToolbar(state, hasGraph, isOwnView);
     // The panel first: the camera must know how much room is left.
     this.#updatePanel(state, isOwnView && state.view !== "mermaid");
     this.#updateFooter(shown === this.panes.graph ? scene.links : []);
@@ -211,6 +205,23 @@ export class Viewer {
     else if (state.view === "graph") this.#draw(scene, state);
     else if (state.view === "edges") this.#listEdges(state);
     else if (state.view === "mermaid") this.#showMermaid();
+  }
+
+  /** A control that would change nothing in this view is hidden. */
+  #updateToolbar({ view, level, indirect }, hasGraph, isOwnView) {
+    this.views.press(view);
+    this.levels.press(level);
+    this.filters.setAttribute("aria-pressed", indirect);
+    const hasFilters = this.graph?.edges.some((edge) => edge.evidence === "indirect");
+    const uses = [
+      [this.views.element, this.graph],
+      [this.page.controls, this.graph && isOwnView],
+      [this.levels.element, hasGraph && ["graph", "mermaid"].includes(view)],
+      [this.filters, hasFilters && isOwnView],
+      [this.find, hasGraph && ["graph", "edges"].includes(view)],
+      [this.exports, hasGraph],
+    ];
+    for (const [control, isUseful] of uses) if (control) control.hidden = !isUseful;
   }
 
   #draw(scene, state) {
@@ -280,20 +291,4 @@ export class Viewer {
     this.address.set({ view: "graph" });
     return snapshot(this.canvas.camera);
   }
-}
-
-const TONE_ICONS = { info: "info", waiting: "clock", warning: "warning", error: "warning" };
-
-function banner({ tone, title, text }) {
-  const words = html("span", {}, title && html("b", {}, `${title} `), text);
-  return html("p", { class: `banner ${tone}` }, icon(TONE_ICONS[tone]), words);
-}
-
-function explanation({ title, text, tone, more }) {
-  return [
-    tone && html("div", { class: `sign ${tone}` }, icon(TONE_ICONS[tone] ?? tone)),
-    html("h2", {}, title),
-    text && html("p", {}, text),
-    more,
-  ];
 }
