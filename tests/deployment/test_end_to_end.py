@@ -175,8 +175,7 @@ def test_an_example_gives_exactly_its_edges_in_the_artifact(ran, dag_id):
 def test_the_extractor_pushes_the_diagram_of_each_view(ran, sources):
     diagram = ran.airflow.xcom("hello_lineage", RUN, EXTRACTOR_ID, f"mermaid_{sources}")
     assert diagram == to_mermaid(ran.show("hello_lineage", sources=sources).graph)
-    assert ("ORDER_TOTALS" in diagram) == (sources != Sources.BASE)
-    assert ("QUANTITY" in diagram) == (sources != Sources.DIRECT)
+    assert diagram.count("-->") == {"combined": 6, "direct": 3, "base": 5}[sources]
 
 
 @pytest.mark.parametrize("sources", Sources)
