@@ -96,10 +96,11 @@ class World:
             return progress(conn, Scope(task_id=task), self.settings, self.began)
 
     def edges(self, task=None, bases=(Basis.RECORDED,)):
-        return stored_edges(self.store, self.settings, task, bases)
+        # The sandbox is shared, so a backfill can also bring the last test's writes.
+        return stored_edges(self.store, self.settings, task, bases, (self.database, "D"))
 
 
-def stored_edges(store, settings, task=None, bases=(Basis.RECORDED,)):
+def stored_edges(store, settings, task=None, bases=(Basis.RECORDED,), databases=("D",)):
     """Each write's edges as `TABLE.COLUMN>TABLE.COLUMN`. A list, so that duplicates show."""
     with store.reading() as conn:
         return sorted(
@@ -108,5 +109,5 @@ def stored_edges(store, settings, task=None, bases=(Basis.RECORDED,)):
             for writes in attempt_writes(conn, attempt.id, settings).values()
             for write in writes
             for edge in write.flow.edges
-            if edge.basis in bases
+            if edge.basis in bases and edge.target.dataset.parts[0] in databases
         )
