@@ -116,12 +116,13 @@ def measure(runs: int) -> dict[tuple[str, str], list[float]]:
         sandbox.execute(*tables, database="D", schema="S")
         url, events = stack.enter_context(event_receiver())
 
-        theirs = ("AIRFLOW", "OPENLINEAGE", "OTEL_")
+        theirs = ("AIRFLOW", "OPENLINEAGE", "OTEL_", "PYTHONDONTWRITEBYTECODE")
         env = {name: value for name, value in os.environ.items() if not name.startswith(theirs)}
         env |= sandbox.environment() | {
             "AIRFLOW_HOME": str(home),
             "AIRFLOW__CORE__LOAD_EXAMPLES": "false",
             "AIRFLOW_CONN_WAREHOUSE": sandbox.airflow_connection("D", "S"),
+            "PYTHONPYCACHEPREFIX": str(home / "bytecode"),  # No task pays to compile imports.
             "NO_PROXY": "127.0.0.1",
             "no_proxy": "127.0.0.1",
         }
