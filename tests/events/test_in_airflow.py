@@ -53,7 +53,6 @@ def ran(tmp_path_factory):
                 "AIRFLOW__OPENLINEAGE__TRANSPORT": json.dumps(
                     {"type": "composite", "transports": transports}
                 ),
-                "AIRFLOW__SNOWLINEAGE__MAX_LAG": "30",
                 "AIRFLOW__SNOWLINEAGE__POLL_INTERVAL": "2",
                 "AIRFLOW__SNOWLINEAGE__STORE_PATH": str(store),
             }
