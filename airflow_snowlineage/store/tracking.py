@@ -69,8 +69,8 @@ def lock_queries(conn: Connection, query_ids: Iterable[str]) -> dict[str, Tracke
     for batch in batches(query_ids):
         chosen = queries.c.query_id.in_(batch)
         # A report locks its attempt and then its queries. The same order rules out a deadlock.
-        owners = attempts.c.id.in_(select(queries.c.attempt_id).where(chosen))
-        conn.execute(select(attempts.c.id).where(owners).with_for_update()).all()
+        owners = set(conn.scalars(select(queries.c.attempt_id).where(chosen)))
+        conn.execute(select(attempts.c.id).where(attempts.c.id.in_(owners)).with_for_update()).all()
         found |= {row.query_id: _tracked(row) for row in conn.execute(_TRACKED.where(chosen))}
     return found
 

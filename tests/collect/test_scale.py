@@ -1,15 +1,18 @@
 """A round's cost follows what is waiting, not what is stored. Work is counted, not timed."""
 
+from collections import Counter
 from datetime import UTC, datetime
+from functools import partial
 
 import pytest
-from sqlalchemy import Engine, event
+from sqlalchemy import Engine, NullPool, create_engine, event
 
 from airflow_snowlineage.collect.round import run_round, settle_overdue
 from airflow_snowlineage.collect.status import read_status
 from airflow_snowlineage.history.snowflake import Account
 from airflow_snowlineage.settings import Settings
 from airflow_snowlineage.store.store import Store
+from demo.processes import wait_for
 from tests.collect import crowd
 from tests.collect.world import hours
 from tests.support.snowflake import FaultySandbox
@@ -54,3 +57,26 @@ def test_settled_ids_add_no_work_to_a_round(tmp_path, sandbox):
         return len(hundreds_of_steps)
 
     assert 0 < work(20_000) <= 1.05 * work(10)
+
+
+def test_postgres_reads_no_settled_rows_in_a_round(postgres, sandbox):
+    url, settled = postgres.new_database(), 50_000
+    engine = create_engine(url, poolclass=NullPool, isolation_level="AUTOCOMMIT")
+
+    def rows_read():
+        others = "FROM pg_stat_activity WHERE datname = %s AND pid <> pg_backend_pid()"
+        with engine.connect() as conn:
+            # A session's counts are published when it ends.
+            is_busy = partial(conn.exec_driver_sql, f"SELECT count(*) {others}", (url.database,))
+            wait_for(lambda: not is_busy().scalar(), "the store's sessions to end")
+            counts = "SELECT relname, seq_tup_read + idx_tup_fetch FROM pg_stat_user_tables"
+            return Counter(dict(conn.exec_driver_sql(counts).all()))
+
+    with Store.open(url) as store:
+        crowd.add_settled(store, settled)
+        crowd.record_all(store, crowd.pending(sandbox, 30))
+    before = rows_read()
+    with Store.open(url) as store:
+        assert collect(store, sandbox).settled_attempts == 3
+    read = rows_read() - before
+    assert 0 < read.total() < settled // crowd.IDS_A_TASK, read
