@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any
 
 from airflow.triggers.base import BaseTrigger, TriggerEvent
+from asgiref.sync import sync_to_async
 
 from airflow_snowlineage.errors import SetupError
 from airflow_snowlineage.store.records import Scope
@@ -39,10 +40,13 @@ class AccessHistoryTrigger(BaseTrigger):
         }
 
     async def run(self) -> AsyncIterator[TriggerEvent]:
+        # Only from a thread that asgiref started is a connection looked up through this event
+        # loop. From any other, on Airflow 3.2, the lookup would bring the whole triggerer down.
+        look = sync_to_async(self._look, thread_sensitive=False, executor=_THREADS)
         told = None
         while True:
             try:
-                wait = await asyncio.get_running_loop().run_in_executor(_THREADS, self._look)
+                wait = await look()
             except SetupError as error:
                 yield TriggerEvent({"error": str(error)})
                 return
