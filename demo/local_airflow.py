@@ -16,6 +16,7 @@ from typing import Any, Self
 from urllib.parse import quote
 
 import requests
+from requests.adapters import HTTPAdapter, Retry
 
 from demo.processes import Server, free_port, stop, wait_for
 
@@ -24,6 +25,7 @@ COMPONENTS = ("api-server", "scheduler", "dag-processor", "triggerer")
 # These would otherwise serve their logs on every interface.
 _LOG_SERVERS = {"scheduler", "triggerer", "celery worker"}
 _PROGRAMS = Path(sys.executable).parent
+_DATABASE = "AIRFLOW__DATABASE__SQL_ALCHEMY_CONN"
 
 
 class LocalAirflow:
@@ -51,6 +53,8 @@ class LocalAirflow:
         self._servers: list[Server] = []
         self._http = requests.Session()
         self._http.trust_env = False  # A proxy has no business on loopback.
+        on_lock = Retry(total=5, connect=0, status_forcelist=[500], allowed_methods=None)
+        self._http.mount("http://", HTTPAdapter(max_retries=on_lock))
 
     def _settings(self, dags_folder: Path) -> dict[str, str]:
         return {
@@ -69,7 +73,7 @@ class LocalAirflow:
             "AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_PASSWORDS_FILE": str(self.home / "passwords.json"),
             "AIRFLOW__DAG_PROCESSOR__DAG_FILE_PROCESSOR_TIMEOUT": "300",
             "AIRFLOW__DAG_PROCESSOR__MIN_FILE_PROCESS_INTERVAL": "300",
-            "AIRFLOW__DATABASE__SQL_ALCHEMY_CONN": f"sqlite:///{self.home}/airflow.db?timeout=60",
+            _DATABASE: f"sqlite:///{self.home}/airflow.db?timeout=60",
             "AIRFLOW__WORKERS__EXECUTION_API_TIMEOUT": "60",
             "NO_PROXY": "127.0.0.1",
             "no_proxy": "127.0.0.1",
@@ -105,7 +109,12 @@ class LocalAirflow:
         if component in _LOG_SERVERS:
             command.append("--skip-serve-logs")
         log = self.home / "servers" / f"{len(self._servers)}-{component.replace(' ', '-')}.log"
-        self._servers.append(Server(command, env={**self.env, **(env or {})}, log=log))
+        env = {**self.env, **(env or {})}
+        if component == "api-server":
+            # On SQLite it can wait for a lock that it holds itself. It must give up before the
+            # others do, since its clients try again and a scheduler would stop.
+            env[_DATABASE] = env[_DATABASE].replace("?timeout=60", "?timeout=5")
+        self._servers.append(Server(command, env=env, log=log))
 
     def run(
         self, program: str, *arguments: str, check: bool = True
