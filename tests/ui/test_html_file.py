@@ -86,6 +86,10 @@ def test_the_awkward_names_case(open_file, shared):
     assert {end[-1] for edge in edges for end in edge if end[-1].isprintable()} <= listed
     expect(viewer(".edge-list td :is(b, small) *")).to_have_count(0)
 
+    viewer.press("Mermaid")
+    viewer(".picture image").wait_for()
+    assert "<b>markup</b>" in ElementTree.fromstring(viewer.download("SVG")).itertext()
+
 
 def test_an_empty_graph_says_so(open_file):
     expect(open_file(to_html(build_graph([]), "Empty"))(".stage > .empty")).to_have_text(
