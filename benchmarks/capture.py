@@ -11,6 +11,7 @@ the differences within a turn.
 from __future__ import annotations
 
 import argparse
+import importlib
 import json
 import os
 import random
@@ -51,6 +52,14 @@ RUN = {
     "state": "running",
     "consumed_asset_events": [],
 }
+EVERY_TASK_IMPORTS = (
+    "airflow.sdk.execution_time.task_runner",
+    "airflow.dag_processing.dagbag",
+    "airflow.dag_processing.bundles.manager",
+    "airflow.serialization.serialized_objects",
+    "airflow.providers.snowflake.hooks.snowflake",
+    "snowflake.connector",
+)
 VARIANTS = ("neither", "snowlineage", "openlineage")
 
 
@@ -68,16 +77,19 @@ def main() -> int:
     for work, title in WORK.items():
         base = times[work, "neither"]
         print(f"{title}: {statistics.median(base):.0f} ms with neither ({options.runs} runs)")
-        added = {}
+        added, spread = {}, {}
         for variant in VARIANTS[1:]:
             differences = [a - b for a, b in zip(times[work, variant], base, strict=True)]
             added[variant] = statistics.median(differences)
             low, high = interval(differences)
+            spread[variant] = high - low
             print(f"  {variant:12} {added[variant]:+7.1f} ms  (95%: {low:+.1f} to {high:+.1f})")
         if work == "snowflake":
             ratio = added["snowlineage"] / added["openlineage"]
-            met.append(ratio <= 0.1)
+            is_clear = spread["snowlineage"] <= added["openlineage"] / 10
+            met.append(is_clear and ratio <= 0.1)
             target = f"ratio {ratio:.3f}, target at most 0.1"
+            target += "" if is_clear else " (too noisy to tell: raise --runs)"
         else:
             first, _, third = statistics.quantiles(base)
             met.append(added["snowlineage"] <= third - first)
@@ -198,11 +210,15 @@ def serve(variant: str) -> None:
     if variant != "snowlineage":
         hide_distribution("airflow-snowlineage")
 
-    # The connector is loaded ahead for every variant: importing it only adds noise.
-    import snowflake.connector  # noqa: F401
+    # Loaded ahead for every variant. Otherwise a plugin that happens to import some of these in
+    # the worker would seem to make tasks faster.
+    for module in EVERY_TASK_IMPORTS:
+        importlib.import_module(module)
+    exec(DAG, {"__name__": "__main__"})
     from airflow.listeners.listener import get_listener_manager
 
     get_listener_manager()
+    notice_exits_promptly()
     for line in requests:
         started = time.perf_counter()
         if line.strip() == "parse":
@@ -222,6 +238,16 @@ def hide_distribution(name: str) -> None:
     discover = Distribution.discover
     Distribution.discover = lambda **filters: (
         each for each in discover(**filters) if each.name.replace("_", "-") != name
+    )
+
+
+def notice_exits_promptly() -> None:
+    """A supervisor that just misses its task's exit sleeps until the next heartbeat."""
+    from airflow.sdk.execution_time.supervisor import ActivitySubprocess
+
+    service = ActivitySubprocess._service_subprocess
+    ActivitySubprocess._service_subprocess = lambda self, max_wait_time, **options: service(
+        self, min(max_wait_time, 0.01), **options
     )
 
 
