@@ -58,15 +58,21 @@ class Writer:
         self._stopping = False
 
     def start(self) -> None:
+        # Loading our code is work, not a wait for the store. Only its CPU time is charged, so a
+        # starved worker does not use up the task's patience before the store has been asked.
+        began = time.thread_time()
+        with _timeout_paused():
+            _import_store(postgres=bool(self._settings.store_conn_id))
+        self._patience -= time.thread_time() - began
         run = contextvars.copy_context().run
         threading.Thread(
             target=run, args=(self._work, self._prepared), name="snowlineage", daemon=True
         ).start()
 
     def wait_until_prepared(self) -> None:
-        """Hold the task's code while the thread may be importing, or asking Airflow's supervisor.
+        """Hold the task's code while the thread may be asking Airflow's supervisor.
 
-        A child process started meanwhile would inherit their locks held, or share the channel.
+        A child process started meanwhile would inherit the channel's lock held, or share it.
         """
         prepared, self._prepared = self._prepared, None
         if prepared is not None:
@@ -146,13 +152,7 @@ class Writer:
         return True
 
     def _prepare(self) -> None:
-        url = deployment.store_url(self._settings)
-        import airflow_snowlineage.store.recording
-        import airflow_snowlineage.store.store  # noqa: F401
-
-        with suppress(ImportError):  # Opening the store says what to install.
-            url.get_dialect().import_dbapi()
-        self._url = url
+        self._url = deployment.store_url(self._settings)
 
     def _write(self) -> None:
         from airflow_snowlineage.store.recording import record
@@ -166,6 +166,16 @@ class Writer:
                 record(connection, report)
         self.saved = count
         self._last_header = replace(report, queries=())
+
+
+def _import_store(*, postgres: bool) -> None:
+    from sqlalchemy import URL
+
+    import airflow_snowlineage.store.recording
+    import airflow_snowlineage.store.store  # noqa: F401
+
+    with suppress(ImportError):  # Opening the store says what to install.
+        URL.create("postgresql+psycopg" if postgres else "sqlite").get_dialect().import_dbapi()
 
 
 def describe(error: Exception) -> str:

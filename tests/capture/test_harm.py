@@ -5,6 +5,7 @@ import signal
 import socket
 import sqlite3
 import threading
+import time
 from contextlib import closing
 from queue import SimpleQueue
 from types import SimpleNamespace
@@ -118,6 +119,15 @@ def test_a_broken_store(request, connect, running_task, log_lines, waits, tmp_pa
     assert [query.query_id for query in report.queries] == query_ids
     assert report.closed_at
     assert not report.gap
+
+
+def test_a_worker_starved_of_cpu_still_gives_the_store_its_turn(
+    monkeypatch, connect, running_task, log_lines
+):
+    monkeypatch.setattr(writer, "_import_store", lambda **_: time.sleep(writer.PATIENCE))
+    with running_task():
+        run(connect(), WRITE)
+    assert log_lines() == ["Snowlineage captured 1 query ID (1 awaiting lineage)."]
     with Store.open(f"sqlite:///{tmp_path}/repaired.db") as store, store.writing() as conn:
         record(conn, report)
 
