@@ -6,9 +6,9 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from airflow.exceptions import AirflowNotFoundException
 from airflow.sdk import Connection
 from airflow.sdk.configuration import conf
+from airflow.sdk.exceptions import AirflowNotFoundException
 
 from airflow_snowlineage.errors import SetupError
 from airflow_snowlineage.settings import SECTION, Settings
@@ -26,12 +26,13 @@ def read_settings() -> Settings:
 def get_connection(conn_id: str, *, named_by: str) -> Connection:
     """Look a connection up. ``named_by`` tells the user where to change its ID."""
     try:
-        return Connection.get(conn_id)
+        connection: Connection = Connection.get(conn_id)
     except AirflowNotFoundException:
         raise SetupError(
             f"Airflow has no connection {conn_id!r}. Add it (airflow connections add, or "
             f"Admin > Connections), or name another in {named_by}."
         ) from None
+    return connection
 
 
 def store_url(settings: Settings) -> URL:

@@ -73,7 +73,7 @@ def failing_sensor():
 
 
 def fail_fast():
-    failing("first") >> succeeding("last")
+    succeeding("first") >> failing("last")
 
 
 def fail_fast_and_failing_sensor():
