@@ -81,7 +81,13 @@ def errors(page):
         if message.type == "error":
             found.append(f"{message.text} at {message.location['url']}")
 
+    def note_uncaught(event):
+        stack = event.error.stack or event.error.message
+        # Airflow 3.2's own page throws this when it is left with a request under way.
+        if not (stack.startswith("AbortError") and "/static/assets/index-" in stack):
+            found.append(stack)
+
     page.context.on("console", note)
-    page.context.on("weberror", lambda error: found.append(error.error.stack))
+    page.context.on("weberror", note_uncaught)
     yield found
     assert not found, found
