@@ -28,7 +28,7 @@ class Settings:
     """Every option. Durations are written in seconds, and lists with commas."""
 
     capture: bool = _option(
-        True, "Record the query IDs of every task. When off, only SnowflakeLineageOperator does."
+        True, "Record the query IDs of every task. When off, only tasks that ask are recorded."
     )
     include: tuple[str, ...] = _option(
         (), "Capture only tasks that match one of these patterns, each `DAG` or `DAG/TASK`."

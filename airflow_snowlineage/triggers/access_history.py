@@ -26,7 +26,7 @@ class AccessHistoryTrigger(BaseTrigger):
     def __init__(
         self, *, dag_id: str, run_id: str, conn_ids: Sequence[str], poke_interval: float
     ) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.scope = Scope(dag_id, run_id)
         self.conn_ids = list(conn_ids)
         self.poke_interval = poke_interval

@@ -119,6 +119,8 @@ def test_a_broken_store(request, connect, running_task, log_lines, waits, tmp_pa
     assert [query.query_id for query in report.queries] == query_ids
     assert report.closed_at
     assert not report.gap
+    with Store.open(f"sqlite:///{tmp_path}/repaired.db") as store, store.writing() as conn:
+        record(conn, report)
 
 
 def test_a_worker_starved_of_cpu_still_gives_the_store_its_turn(
@@ -128,8 +130,6 @@ def test_a_worker_starved_of_cpu_still_gives_the_store_its_turn(
     with running_task():
         run(connect(), WRITE)
     assert log_lines() == ["Snowlineage captured 1 query ID (1 awaiting lineage)."]
-    with Store.open(f"sqlite:///{tmp_path}/repaired.db") as store, store.writing() as conn:
-        record(conn, report)
 
 
 @pytest.mark.usefixtures("patient")
