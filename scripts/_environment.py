@@ -57,4 +57,6 @@ def become(program: Path, *arguments: str) -> None:
     """Replace this process, so that signals and the exit status pass straight through."""
     os.chdir(REPO)
     os.environ["PATH"] = os.pathsep.join([str(program.parent), os.environ.get("PATH", os.defpath)])
+    # Hundreds of processes import the package, and each would otherwise compile it anew.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     os.execv(program, [str(program), *arguments])

@@ -9,11 +9,13 @@ import hashlib
 import io
 import json
 import os
+import shutil
+import subprocess
 import tarfile
-import urllib.request
 import uuid
 from datetime import datetime
 from functools import cache
+from pathlib import Path
 from urllib.parse import urlsplit
 
 import msgspec
@@ -22,11 +24,9 @@ from jsonschema import Draft202012Validator, FormatChecker, ValidationError
 from openlineage.client.facet_v2 import external_query_run, extraction_error_run
 from referencing import Registry, Resource
 
-from tests.support.shared import REPO
-
-_CRATE = "datafusion-openlineage/datafusion-openlineage-0.0.7.crate"
+_CRATE = "datafusion-openlineage@0.0.7"
 _SHA256 = "6a76cd49d4134a44d91d0224c9a8a9bbe586900131437680c990a2c7d5c1bf72"
-NO_SCHEMAS = "the OpenLineage JSON schemas cannot be downloaded"
+NO_SCHEMAS = "the OpenLineage JSON schemas cannot be downloaded: that needs cargo 1.82 or later"
 
 _GENERATED = {
     "externalQuery": external_query_run.ExternalQueryRunFacet,
@@ -113,20 +113,13 @@ def _registry():
 
 
 def _crate():
-    path = REPO / ".cache" / _CRATE.partition("/")[2]
-    if path.exists():
+    cargo_home = Path(os.environ.get("CARGO_HOME", "~/.cargo")).expanduser()
+    pattern = f"registry/cache/*/{_CRATE.replace('@', '-')}.crate"
+    if not any(cargo_home.glob(pattern)) and shutil.which("cargo"):
+        # This downloads the crate alone, and builds nothing.
+        subprocess.run(["cargo", "info", _CRATE], capture_output=True)
+    for path in cargo_home.glob(pattern):
         content = path.read_bytes()
-    else:
-        try:
-            url = f"https://static.crates.io/crates/{_CRATE}"
-            with urllib.request.urlopen(url, timeout=60) as reply:
-                content = reply.read()
-        except OSError:
-            pytest.skip(NO_SCHEMAS)
-    assert hashlib.sha256(content).hexdigest() == _SHA256, f"{path.name} is not the pinned file"
-    if not path.exists():
-        path.parent.mkdir(exist_ok=True)
-        draft = path.with_suffix(f".{os.getpid()}.part")
-        draft.write_bytes(content)
-        draft.replace(path)
-    return content
+        assert hashlib.sha256(content).hexdigest() == _SHA256, f"{path} is not the pinned file"
+        return content
+    return pytest.skip(NO_SCHEMAS)
