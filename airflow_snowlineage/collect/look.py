@@ -63,6 +63,8 @@ class Look:
         self.rows.setdefault(query_id, []).append(Seen(parent_id, root_id, at, kept))
         if kept is None and _is_call(row):
             self.parents.setdefault(query_id, set())
+        elif kept is None and statement.shape.incomplete and row.query_type != "SELECT":
+            self.unreadable[query_id] = "it is cut short, or does not name what it wrote"
         for link in filter(None, (parent_id, root_id)):
             self.parents.setdefault(link, set()).add(query_id)
 

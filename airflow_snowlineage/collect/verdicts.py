@@ -39,8 +39,10 @@ class Judge:
             query = _now(query, QueryState.PENDING, uncommitted=False)
         if outcome and outcome.is_running:
             return _now(query, QueryState.PENDING, "it is still running", ended_at=self.look.at)
+        if self.look.is_from_file and query.reason == _UNCOMMITTED:
+            return query  # A file has its row, but no word of its transaction.
         # The children of a procedure that has no task need no claiming, so nothing waits for them.
-        if query.may_have_children and has_task:
+        if query.may_have_children and has_task and not self._wrote_in_vain(query, outcome):
             return self._parent(query, outcome)
         return self._statement(query, outcome)
 
@@ -64,12 +66,21 @@ class Judge:
             may_have_children=query.may_have_children or is_parent,
         )
 
+    def _wrote(self, query: Tracked) -> bool:
+        return any(row.statement for row in self.look.rows.get(query.query_id, ()))
+
+    def _wrote_in_vain(self, query: Tracked, outcome: Outcome | None) -> bool:
+        """An ID of unknown kind is taken for a procedure's, but may be an uncommitted write's."""
+        transaction = outcome and outcome.transaction
+        return transaction in {Transaction.OPEN, Transaction.ROLLED_BACK} and self._wrote(query)
+
     def _statement(self, query: Tracked, outcome: Outcome | None) -> Tracked:
         rows = self.look.rows.get(query.query_id, ())
-        wrote = any(row.statement for row in rows)
+        wrote = self._wrote(query)
         if query.failed:
             return _now(query, QueryState.FAILED, _failure(query, outcome))
-        if not wrote and (why := self.look.unreadable.get(query.query_id)):
+        why = self.look.unreadable.get(query.query_id)
+        if why and not wrote and query.state is not QueryState.RESOLVED:
             return _now(query, QueryState.EXPIRED, f"its row could not be read: {why}")
         if not wrote and (rows or (outcome and outcome.writes_nothing)):
             if query.state in {QueryState.RESOLVED, QueryState.NO_LINEAGE}:

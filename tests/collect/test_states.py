@@ -1,8 +1,11 @@
 """Every query ends with lineage or a reason. The sandbox runs the SQL; the clock is ours."""
 
+from airflow_snowlineage.collect.loading import load_rows
 from airflow_snowlineage.collect.round import settle_overdue
+from airflow_snowlineage.lineage.rows import parse_row
 from airflow_snowlineage.store.records import QueryState
 from tests.collect.world import COPY_A_TO_B, COPY_A_TO_C, hours, minutes
+from tests.lineage.history import step_row
 
 
 def procedure(name, *statements):
@@ -259,3 +262,36 @@ def test_a_row_that_makes_no_sense_stops_nothing_else(world):
     world.round()
     assert "could not be read" in world.queries()[broken].reason
     assert (world.edges(), world.progress().settled) == (["A.X>B.X"], True)
+
+
+def test_a_write_that_was_taken_for_a_procedure_still_shares_its_transactions_fate(world):
+    _, undone, _, _, kept, _, _, left_open = world.sql(
+        "begin", COPY_A_TO_B, "rollback", "begin", COPY_A_TO_C, "commit", "begin", COPY_A_TO_B
+    )
+    world.report([undone, kept, left_open], may_have_children=True)
+    world.round()
+    assert world.edges() == ["A.X>C.X"]
+    world.round(hours(4))
+    assert world.states([undone, kept, left_open]) == ["rolled_back", "resolved", "expired"]
+    assert (world.edges(), world.progress().settled) == (["A.X>C.X"], True)
+
+
+def test_a_row_cut_so_short_that_it_names_no_target_is_not_said_to_write_nothing(world):
+    cut = f"cut-{world.database}"
+    row = {"QUERY_ID": cut, "QUERY_START_TIME": world.began.isoformat()}
+    world.sandbox.load_rows([row | {"OBJECTS_MODIFIED": [{"objectName": "TRUNCATED"}]}])
+    world.report([cut])
+    world.round()
+    query = world.queries()[cut]
+    assert (query.state, "cut short" in query.reason) == ("expired", True)
+    assert world.progress().settled
+
+
+def test_an_export_does_not_commit_a_transaction_that_was_seen_open(world):
+    _, write = world.sql("begin", COPY_A_TO_B)
+    world.report([write])
+    world.round(hours(4))
+    exported = step_row({"write": "B", "columns": {"X": "A.X"}})
+    row = parse_row(exported | {"QUERY_ID": write, "QUERY_START_TIME": world.began})
+    load_rows(world.store, [row], "sandbox", world.settings)
+    assert (world.states([write]), world.edges()) == (["expired"], [])
