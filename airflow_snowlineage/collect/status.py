@@ -101,7 +101,7 @@ def _expiry_reasons(conn: Connection) -> dict[str, int]:
         .order_by(func.count().desc(), queries.c.reason)
         .limit(_MAX_REASONS)
     )
-    return dict(conn.execute(find).tuples().all())
+    return {row[0]: row[1] for row in conn.execute(find)}
 
 
 def _account_status(stored: StoredAccount, settings: Settings) -> AccountStatus:

@@ -80,11 +80,11 @@ def ensure_batches(conn: Connection, starts: Collection[datetime]) -> dict[datet
         find = select(attempts.c.batch_start, attempts.c.id).where(
             attempts.c.batch_start.in_(batch)
         )
-        found.update(conn.execute(find).tuples().all())
+        found.update((row.batch_start, row.id) for row in conn.execute(find))
         missing = [_new_batch(start) for start in batch if start not in found]
         if missing:
             insert_new(conn, attempts, missing)
-            found.update(conn.execute(find).tuples().all())
+            found.update((row.batch_start, row.id) for row in conn.execute(find))
     return found
 
 
