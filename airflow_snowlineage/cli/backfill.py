@@ -8,7 +8,7 @@ import click
 
 from airflow_snowlineage.catalog.times import parse_time, spell_time
 from airflow_snowlineage.cli.options import tell
-from airflow_snowlineage.cli.stores import airflow_quietly, opened_store, store_option
+from airflow_snowlineage.cli.stores import opened_store, quieten_airflow, store_option
 from airflow_snowlineage.collect import backfill as history
 from airflow_snowlineage.collect.settle import settle_ready
 from airflow_snowlineage.errors import InputError
@@ -43,7 +43,8 @@ def backfill(
     """
     now = datetime.now(UTC)
     wanted = _window(parse_time(since), parse_time(until, end_of_day=True), now)
-    with opened_store(location, create=True) as (store, settings), airflow_quietly():
+    quieten_airflow()
+    with opened_store(location, create=True) as (store, settings):
         from airflow_snowlineage.hooks.access_history import accounts
 
         try:

@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+import os
 import sys
-import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from importlib import import_module
-from pathlib import Path
 from textwrap import indent
 
 import click
 
-from airflow_snowlineage.cli.stores import airflow_quietly, opened_store, store_option
+from airflow_snowlineage.cli.options import say
+from airflow_snowlineage.cli.stores import (
+    opened_store,
+    quieten_airflow,
+    scratch_store,
+    store_option,
+)
 from airflow_snowlineage.collect import checks
 from airflow_snowlineage.collect.findings import Finding, Level
 from airflow_snowlineage.errors import SnowlineageError
@@ -34,7 +39,7 @@ _INDENT = " " * 18
 )
 @store_option
 def doctor(conn_ids: tuple[str, ...], location: str | None) -> None:
-    """Check the store, listener, connections, grants, edition and transport.
+    """Check the settings, store, listener, connections, grants, edition and transport.
 
     Run it where Airflow's tasks run. It wakes each account's warehouse once. Exits 1 when a
     check fails.
@@ -43,14 +48,14 @@ def doctor(conn_ids: tuple[str, ...], location: str | None) -> None:
     Example:
       snowlineage doctor --conn-id snowflake_default
     """
-    out, failed = sys.stdout, False
-    with airflow_quietly():
-        for finding in _findings(conn_ids, location):
-            failed |= finding.level is Level.FAIL
-            level = click.style(f"{finding.level:<5}", fg=_COLOURS[finding.level])
-            click.echo(f"{level} {finding.title:<11} {finding.detail}", out)
-            if finding.fix:
-                click.echo(indent(finding.fix, _INDENT), out)
+    quieten_airflow()
+    failed = False
+    for finding in _findings(conn_ids, location):
+        failed |= finding.level is Level.FAIL
+        level = click.style(f"{finding.level:<5}", fg=_COLOURS[finding.level])
+        say(f"{level} {finding.title:<11} {finding.detail}")
+        if finding.fix:
+            say(indent(finding.fix, _INDENT))
     sys.exit(int(failed))
 
 
@@ -60,6 +65,8 @@ def _findings(conn_ids: Sequence[str], location: str | None) -> Iterator[Finding
     from airflow_snowlineage.deployment import read_settings
     from airflow_snowlineage.hooks.openlineage import check_openlineage
 
+    in_file = conf.options(SECTION) if conf.has_section(SECTION) else []
+    yield from checks.check_option_names(in_file, os.environ)
     settings = read_settings()
     with ExitStack() as stack:
         try:
@@ -68,8 +75,7 @@ def _findings(conn_ids: Sequence[str], location: str | None) -> Iterator[Finding
         except SnowlineageError as error:
             yield Finding("store", Level.FAIL, str(error))
             # The accounts can be checked all the same; what is learned of them is thrown away.
-            folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-            store, _ = stack.enter_context(opened_store(str(folder / "store.db"), create=True))
+            store, _ = stack.enter_context(scratch_store())
         yield checks.check_executor(conf.get("core", "executor", fallback="") or "", settings)
         yield _check_listener(settings)
         yield from _check_accounts(store, settings, conn_ids)

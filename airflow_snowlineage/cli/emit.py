@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING
 import click
 
 from airflow_snowlineage.catalog.times import parse_time
-from airflow_snowlineage.cli.options import tell
-from airflow_snowlineage.cli.stores import airflow_quietly, opened_store, store_option
+from airflow_snowlineage.cli.options import say, tell
+from airflow_snowlineage.cli.stores import opened_store, store_option
 from airflow_snowlineage.errors import InputError, SetupError
 from airflow_snowlineage.settings import SECTION, Settings
 
@@ -82,7 +82,7 @@ def emit(
             with store.reading() as conn:
                 problems = outbox.problems(conn)
 
-    click.echo(str(result))
+    say(str(result))
     for warning in sorted(courier.warnings):
         tell(warning)
     problems = [problem for problem in problems if problem.state is not State.PENDING]
@@ -108,10 +108,9 @@ def _time_range(
 def _configured(settings: Settings, *, with_airflow: bool) -> tuple[Transport | None, str]:
     """The deployment's transport and job namespace."""
     if with_airflow:
-        with airflow_quietly():
-            from airflow_snowlineage.hooks.openlineage import find_transport, job_namespace
+        from airflow_snowlineage.hooks.openlineage import find_transport, job_namespace
 
-            return find_transport(settings), job_namespace(settings)
+        return find_transport(settings), job_namespace(settings)
 
     from airflow_snowlineage.deliver.config import client_config, parse_transport
     from airflow_snowlineage.deliver.transport import create_transport

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import os
 import sys
+from copy import copy
 from importlib import import_module
 
 import click
 
 from airflow_snowlineage import __version__
+from airflow_snowlineage.cli.options import reserved_stdout
 from airflow_snowlineage.errors import SnowlineageError
 
 # A subcommand's module loads only when it runs, so `convert` never waits for Airflow.
@@ -36,7 +38,9 @@ class _Commands(click.Group):
         if cmd_name not in _MODULES:
             return None
         module = import_module(f"{__package__}.{_MODULES[cmd_name]}")
-        command: click.Command = getattr(module, cmd_name)
+        command: click.Command = copy(getattr(module, cmd_name))
+        if command.callback:
+            command.callback = reserved_stdout()(command.callback)
         return command
 
     def invoke(self, ctx: click.Context) -> object:

@@ -5,9 +5,10 @@ from __future__ import annotations
 import os
 import stat
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
-from typing import Any, BinaryIO, TypeVar
+from typing import Any, BinaryIO, TextIO, TypeVar
 
 import click
 
@@ -15,6 +16,8 @@ from airflow_snowlineage.errors import InputError
 from airflow_snowlineage.lineage.model import Graph, Sources
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
+
+_STDOUT = "snowlineage.stdout"
 
 GRAPH_FORMATS = ("mermaid", "json", "csv", "html")
 """The formats that ``render_graph`` writes."""
@@ -56,6 +59,27 @@ output_option = click.option(
     type=click.Path(path_type=Path, readable=False),
     help="Write to this file, not to standard output. A failure leaves the file as it was.",
 )
+
+
+@contextmanager
+def reserved_stdout() -> Iterator[None]:
+    """Keep standard output for ``say`` and ``write_output``. All else goes to standard error.
+
+    Airflow logs to whatever ``sys.stdout`` is at the moment, Python's warnings included.
+    """
+    click.get_current_context().meta[_STDOUT] = sys.stdout
+    with redirect_stdout(sys.stderr):
+        yield
+
+
+def _stdout() -> TextIO:
+    stream: TextIO | None = click.get_current_context().meta.get(_STDOUT)
+    return stream or sys.stdout
+
+
+def say(line: str) -> None:
+    """Write a line of the output."""
+    click.echo(line, _stdout())
 
 
 def tell(message: str) -> None:
@@ -119,8 +143,7 @@ def write_output(text: str | Iterable[str], output: Path | None) -> None:
     """Write UTF-8 to standard output, or replace a file once all of the text is there."""
     pieces = [text] if isinstance(text, str) else text
     if output is None or str(output) == "-":
-        sys.stdout.flush()
-        _write(pieces, sys.stdout.buffer)
+        _write(pieces, _stdout().buffer)
         return
     check_output(output)
     try:

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import click
 
-from airflow_snowlineage.cli.options import tell
+from airflow_snowlineage.cli.options import say, tell
 from airflow_snowlineage.cli.stores import opened_store, store_option
 from airflow_snowlineage.collect import retention
 
@@ -34,7 +34,7 @@ def prune(days: int | None, dry_run: bool, location: str | None) -> None:
             tell("[snowlineage] retention_days is 0, which keeps everything. Give --days.")
             return
         result = retention.prune(store, settings, dry_run=dry_run)
-    click.echo(
+    say(
         f"{'Would delete' if dry_run else 'Deleted'} what is over {settings.retention_days} days "
         f"old. Attempts: {result.attempts:,}; queries: {result.queries:,}."
     )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import click
 
+from airflow_snowlineage.cli.options import say
 from airflow_snowlineage.history import sql
 
 _EXPORTS = {"rows": sql.export_rows, "views": sql.export_views, "columns": sql.export_columns}
@@ -29,4 +30,4 @@ def query(what: str, days: int) -> None:
     Example:
       snowlineage query --days 1 | snow sql --stdin --format json > history.json
     """
-    click.echo(f"{_EXPORTS[what](days)};")
+    say(f"{_EXPORTS[what](days)};")

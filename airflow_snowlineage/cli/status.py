@@ -3,14 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import ExitStack
 from datetime import timedelta
 
 import click
 import msgspec
 
 from airflow_snowlineage.catalog.times import spell_time
-from airflow_snowlineage.cli.options import to_option, write_output
-from airflow_snowlineage.cli.stores import opened_store, store_option
+from airflow_snowlineage.cli.options import tell, to_option, write_output
+from airflow_snowlineage.cli.stores import (
+    NoStoreYetError,
+    opened_store,
+    scratch_store,
+    store_option,
+)
 from airflow_snowlineage.collect.status import AccountStatus, Status, read_status
 
 
@@ -26,9 +32,16 @@ def status(to: str, location: str | None) -> None:
     Example:
       snowlineage status --to json
     """
-    with opened_store(location, create=location is None) as (store, settings):
+    with ExitStack() as stack:
+        try:
+            store, settings = stack.enter_context(opened_store(location))
+            place = str(store)
+        except NoStoreYetError as error:
+            tell(str(error))
+            # Making the real one would let the next call take it for a healthy, empty store.
+            store, settings = stack.enter_context(scratch_store())
+            place = f"{error.path} (not made yet)"
         found = read_status(store, settings)
-        place = str(store)
     if to == "json":
         write_output(msgspec.json.format(msgspec.json.encode(found)).decode() + "\n", None)
     else:

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import os
-import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
 import click
@@ -27,6 +27,17 @@ store_option = click.option(
 )
 
 
+class NoStoreYetError(InputError):
+    """Nothing has made the SQLite file that Airflow's settings name."""
+
+    def __init__(self, path: str) -> None:
+        super().__init__(
+            f"There is no store yet at {path}. The first task to use Snowflake makes it, and so "
+            "does `snowlineage load`. To use another, give --store."
+        )
+        self.path = path
+
+
 @contextmanager
 def opened_store(location: str | None, *, create: bool = False) -> Iterator[tuple[Store, Settings]]:
     """The store at ``location``, or else Airflow's.
@@ -38,16 +49,13 @@ def opened_store(location: str | None, *, create: bool = False) -> Iterator[tupl
 
     url: URL | str
     if location is None:
-        with airflow_quietly():
-            from airflow_snowlineage import deployment
+        quieten_airflow()
+        from airflow_snowlineage import deployment
 
-            settings = deployment.read_settings()
-            url = deployment.store_url(settings)
+        settings = deployment.read_settings()
+        url = deployment.store_url(settings)
         if not (create or settings.store_conn_id or Path(str(url.database)).exists()):
-            raise InputError(
-                f"There is no store yet at {url.database}. The first task to use Snowflake makes "
-                "it, and so does `snowlineage load`. To use another, give --store."
-            )
+            raise NoStoreYetError(str(url.database))
     else:
         settings = Settings.read(lambda name: os.getenv(f"AIRFLOW__{SECTION}__{name}".upper()))
         url = location if "://" in location else _file_url(Path(location).expanduser(), create)
@@ -56,13 +64,19 @@ def opened_store(location: str | None, *, create: bool = False) -> Iterator[tupl
 
 
 @contextmanager
-def airflow_quietly() -> Iterator[None]:
-    """Import and call Airflow in here: it logs to standard output, which is for our answer."""
-    os.environ.setdefault("AIRFLOW__LOGGING__LOGGING_LEVEL", "WARNING")
-    with redirect_stdout(sys.stderr):
-        import airflow  # noqa: F401  Its log handlers keep the stream that they find now.
+def scratch_store() -> Iterator[tuple[Store, Settings]]:
+    """An empty store, which is thrown away."""
+    with (
+        TemporaryDirectory() as folder,
+        opened_store(str(Path(folder, "store.db")), create=True) as opened,
+    ):
+        yield opened
 
-        yield
+
+def quieten_airflow() -> None:
+    """Call this before Airflow is imported, which is when it reads its log level."""
+    os.environ.setdefault("AIRFLOW__LOGGING__LOGGING_LEVEL", "WARNING")
+    import airflow  # noqa: F401  This sets its logging up.
 
 
 def _file_url(path: Path, create: bool) -> URL:

@@ -1,9 +1,11 @@
-"""Checks of the store and of a Snowflake account, each with its fix."""
+"""Checks of the settings, of the store and of a Snowflake account, each with its fix."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import fields
 from datetime import UTC, datetime, timedelta
+from difflib import get_close_matches
 
 from sqlalchemy import false, update
 
@@ -24,6 +26,28 @@ _ON_ONE_MACHINE = ("LocalExecutor", "SequentialExecutor", "DebugExecutor")
 _COLLECTOR_SILENCE = timedelta(hours=1)
 
 
+def check_option_names(in_file: Iterable[str], variables: Iterable[str]) -> Iterator[Finding]:
+    """Airflow passes over an option that nothing reads, so a mistyped one leaves the default.
+
+    :param in_file: The names in our section of ``airflow.cfg``.
+    :param variables: The names of all environment variables.
+    """
+    known = [option.name for option in fields(Settings)]
+    for option in fields(Settings):
+        if option.metadata["sensitive"]:
+            known += [f"{option.name}_cmd", f"{option.name}_secret"]
+    prefix = f"AIRFLOW__{SECTION.upper()}__"
+    for given, valid in (
+        ([f"[{SECTION}] {name}" for name in in_file], {n: f"[{SECTION}] {n}" for n in known}),
+        ([v for v in variables if v.startswith(prefix)], {n: prefix + n.upper() for n in known}),
+    ):
+        for unknown in sorted(set(given) - set(valid.values())):
+            name = unknown.removeprefix(prefix).removeprefix(f"[{SECTION}] ").lower()
+            close = get_close_matches(name, known, n=1)
+            fix = f"Did you mean {valid[close[0]]}?" if close else "Remove it."
+            yield Finding("settings", Level.WARN, f"{unknown} is no option, and is ignored", fix)
+
+
 def check_executor(executors: str, settings: Settings) -> Finding:
     """:param executors: The value of Airflow's ``[core] executor``."""
     names = [name.strip() for name in executors.replace(";", ",").split(",") if name.strip()]
@@ -37,7 +61,8 @@ def check_executor(executors: str, settings: Settings) -> Finding:
         "tasks on other machines. Each would write to a file of its own that nothing reads, and "
         "SQLite is not safe on a network share.",
         "Add an Airflow connection of type 'postgres', name it in "
-        f"[{SECTION}] store_conn_id, and install 'airflow-snowlineage[postgres]'.",
+        f"[{SECTION}] store_conn_id, and in this project's checkout run: "
+        "pip install '.[postgres]'",
     )
 
 

@@ -1,6 +1,11 @@
 import pytest
 
-from airflow_snowlineage.collect.checks import check_account, check_executor, check_store
+from airflow_snowlineage.collect.checks import (
+    check_account,
+    check_executor,
+    check_option_names,
+    check_store,
+)
 from airflow_snowlineage.errors import SetupError
 from airflow_snowlineage.history.faults import grant
 from airflow_snowlineage.history.snowflake import Account
@@ -23,6 +28,17 @@ def test_each_missing_grant_comes_with_its_statement_and_its_loss(world):
     assert history.fix.endswith("GRANT DATABASE ROLE SNOWFLAKE.GOVERNANCE_VIEWER TO ROLE READER;")
     assert objects.fix.endswith("GRANT DATABASE ROLE SNOWFLAKE.OBJECT_VIEWER TO ROLE READER;")
     assert "lineage still resolves" in objects.detail
+
+
+def test_a_mistyped_option_is_named_with_the_nearest():
+    prefix = "AIRFLOW__SNOWLINEAGE__"
+    variables = ["HOME", f"{prefix}CONN_ID", f"{prefix}CAPTURE", f"{prefix}TRANSPORT_CMD"]
+    findings = check_option_names(["max_lag", "querytag", "zzz"], variables)
+    assert [(each.level, each.detail.split(" is ")[0], each.fix) for each in findings] == [
+        ("warn", "[snowlineage] querytag", "Did you mean [snowlineage] query_tag?"),
+        ("warn", "[snowlineage] zzz", "Remove it."),
+        ("warn", f"{prefix}CONN_ID", f"Did you mean {prefix}CONN_IDS?"),
+    ]
 
 
 def test_a_role_name_stays_a_name():
