@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import io
+import json
+import re
 import shutil
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -26,6 +28,14 @@ from airflow_snowlineage.store.logline import MARKER, reports_in
 from airflow_snowlineage.store.recording import record
 from airflow_snowlineage.store.records import AttemptKey, account_key
 from airflow_snowlineage.store.store import Store
+
+_LOG_NAME = re.compile(r"attempt=\d+\.log(\.gz)?")
+_PLAIN_LOG_LINE = re.compile(
+    r"\[\d{4}-\d\d-\d\d[^\]]*\] (\{[^}]*\} )?(DEBUG|INFO|WARNING|ERROR|CRITICAL) - "
+    r"|\d{4}-\d\d-\d\d\S+ \[(debug|info|warning|error|critical) *\] "
+    r"|(::group::)?Log message source details"
+)
+_TELLING_LINES = 10
 
 
 @click.command()
@@ -54,7 +64,8 @@ def load(
     """Load exported ACCESS_HISTORY rows, or a task's log, into the store.
 
     FILE is anything that `convert` reads, or the log of a task that could not reach the store;
-    - is standard input. Loading a file twice changes nothing. No connection is needed.
+    - is standard input. Other tasks' logs are passed over. Loading a file twice changes nothing.
+    No connection is needed.
 
     Exits 1 when some rows could not be read, and 2 when the input cannot be used.
 
@@ -76,7 +87,10 @@ def load(
         if exports:
             views = inputs.views(views_file, columns_file)
             result = load_rows(store, inputs.rows(), _account(store, account), settings, views)
-            tell(f"rows loaded: {result.rows:,}, of which {result.changes:,} changed something.")
+            tell(
+                f"rows read: {result.rows:,}; writes or DDL among them: {result.changes:,}. "
+                "Each is stored once, however often it is loaded."
+            )
             if result.timeless:
                 tell(
                     f"rows with no QUERY_START_TIME: {result.timeless:,}. "
@@ -125,6 +139,9 @@ def _load_log(store: Store, name: str, encoding: str | None) -> int:
             query_ids.update(query.query_id for query in report.queries)
     if problems and not attempts:
         raise InputError(f"{label}: {problems[0]}")
+    if not attempts:
+        tell(f"{label} is a task log with no report to load, so it is passed over.")
+        return 0
     for problem in problems:
         tell(f"{label}: {problem}")
     tell(
@@ -137,10 +154,14 @@ def _load_log(store: Store, name: str, encoding: str | None) -> int:
 def _is_log(name: str, encoding: str | None) -> bool:
     if name != "-" and not Path(name).is_file():
         return False  # A pipe can be read only once, and the export reader explains the rest.
+    if _LOG_NAME.fullmatch(Path(name).name):
+        return True
     tail = ""
     try:
         with _pieces(name, encoding) as pieces:
             for piece in pieces:
+                if not tail and _begins_as_a_log(piece):
+                    return True
                 before, marker, _ = (tail + piece).partition(MARKER)
                 if "OBJECTS_MODIFIED" in before.upper():
                     return False
@@ -149,6 +170,19 @@ def _is_log(name: str, encoding: str | None) -> bool:
                 tail = piece[-len(MARKER) :]
     except InputError:
         pass  # Reading it as an export will say why.
+    return False
+
+
+def _begins_as_a_log(text: str) -> bool:
+    """Airflow writes JSON lines, and its UI downloads them as plain text."""
+    for line in text.split("\n", _TELLING_LINES)[:_TELLING_LINES]:
+        if "OBJECTS_MODIFIED" in line.upper():
+            return False
+        if _PLAIN_LOG_LINE.match(line):
+            return True
+        with suppress(ValueError, RecursionError):
+            if line.startswith("{") and {"event", "level"} <= json.loads(line).keys():
+                return True
     return False
 
 

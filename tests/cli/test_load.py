@@ -64,7 +64,7 @@ def ddl(number, at, name, operation, **properties):
 
 def test_loading_twice_changes_nothing(store_url, load):
     read = {"QUERY_ID": "read", "QUERY_START_TIME": ROW["QUERY_START_TIME"], "OBJECTS_MODIFIED": []}
-    assert "rows loaded: 2, of which 1 changed" in load([ROW, read]).stderr
+    assert "rows read: 2; writes or DDL among them: 1." in load([ROW, read]).stderr
     first = snapshot(store_url)
     load([read, ROW, ROW])
     assert snapshot(store_url) == first
@@ -128,6 +128,29 @@ def test_a_task_log_is_recognised_and_said_to_be_one(store_url, tmp_path):
     said = run(store_url, "load", path).stderr
     assert "is a task log. Attempts recorded: 1; query IDs: 2." in said
     assert counts(store_url) == {"pending": 2}
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.log", '{"level": "info", "event": "Done"}\n{"event": "SELECT objects_modified"}\n'),
+        ("a.txt", "[2026-03-02, 08:00:00] INFO - Done\n"),
+        ("a.txt", "worker-1\n[2026-03-02T08:00:00.000+0000] {base.py:84} WARNING - Slow\n"),
+        ("a.txt", "2026-03-02T08:00:00.000000Z [info     ] Done\n"),
+        ("attempt=2.log", ""),
+    ],
+)
+def test_a_healthy_task_s_log_is_passed_over(store_url, tmp_path, name, text):
+    (tmp_path / name).write_text(text)
+    (tmp_path / "attempt=1.log").write_text(log_of("q1"))
+    said = run(store_url, "load", tmp_path / name, tmp_path / "attempt=1.log").stderr
+    assert f"{name} is a task log with no report" in said
+    assert counts(store_url) == {"pending": 1}
+
+
+def test_an_export_with_a_log_s_keys_is_still_an_export(store_url, load):
+    load([ROW | {"event": "x", "level": "info"}])
+    assert edges(store_url) == ["A.ID>B.ID"]
 
 
 def test_damage_is_reported_and_the_rest_is_loaded(store_url, load):
