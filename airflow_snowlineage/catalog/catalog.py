@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 from typing import Self
 
 from airflow_snowlineage.catalog import diff, lookup
 from airflow_snowlineage.catalog.answers import Diff, Found, Match, Reruns, Shown, Trace
 from airflow_snowlineage.catalog.reruns import reruns
+from airflow_snowlineage.catalog.scopes import require_on_record
 from airflow_snowlineage.catalog.show import show
-from airflow_snowlineage.catalog.times import in_utc
+from airflow_snowlineage.catalog.times import When, to_time
 from airflow_snowlineage.catalog.trace import trace
 from airflow_snowlineage.catalog.viewpoint import Viewpoint
 from airflow_snowlineage.errors import InputError
@@ -30,7 +31,8 @@ class Catalog:
     """Answers questions about lineage. Threads may share one.
 
     A name is ``DB.SCHEMA.TABLE[.COLUMN]``, any end of that which fits one thing only, or a match
-    from :meth:`search`. A time with no zone is in UTC.
+    from :meth:`search`. A time is a ``datetime``, a ``date``, or text as the command takes it.
+    With no zone, it is in UTC.
 
     :param visible_dags: Answer as if no other DAG had ever run. None means every DAG, and also
         the statements that came from outside Airflow.
@@ -51,11 +53,11 @@ class Catalog:
     def upstream(
         self,
         name: str | Match,
-        sources: Sources = Sources.COMBINED,
+        sources: Sources | str = Sources.COMBINED,
         *,
         account: str | None = None,
         depth: int | None = None,
-        as_of: datetime | None = None,
+        as_of: When | None = None,
         limit: int = EDGE_LIMIT,
     ) -> Trace:
         """Where a table's or a column's data comes from."""
@@ -64,11 +66,11 @@ class Catalog:
     def downstream(
         self,
         name: str | Match,
-        sources: Sources = Sources.COMBINED,
+        sources: Sources | str = Sources.COMBINED,
         *,
         account: str | None = None,
         depth: int | None = None,
-        as_of: datetime | None = None,
+        as_of: When | None = None,
         limit: int = EDGE_LIMIT,
     ) -> Trace:
         """Where its data goes, and which tables only filter or join on it."""
@@ -77,7 +79,7 @@ class Catalog:
     def reruns(
         self,
         name: str | Match,
-        since: datetime,
+        since: When,
         *,
         account: str | None = None,
         limit: int = RERUN_EDGE_LIMIT,
@@ -85,7 +87,7 @@ class Catalog:
         """The task instances that took in its data from a time on, in the order to rerun them."""
         _check_counts(limit=limit)
         with self._viewpoint() as view:
-            return reruns(view, lookup.resolve(view, name, account), in_utc(since), limit)
+            return reruns(view, lookup.resolve(view, name, account), to_time(since), limit)
 
     def search(self, text: str, *, limit: int = 50) -> Found:
         """Datasets and columns with a word that starts with the text, in any case."""
@@ -95,30 +97,34 @@ class Catalog:
 
     def show(
         self,
-        scope: Scope,
-        sources: Sources = Sources.COMBINED,
+        scope: Scope | str,
+        sources: Sources | str = Sources.COMBINED,
         *,
         changes: bool = False,
-        as_of: datetime | None = None,
+        as_of: When | None = None,
         limit: int | None = None,
     ) -> Shown:
         """What a run wrote, or with no run in the scope, what is current of all its runs.
 
+        :param scope: Text is a DAG's ID.
         :param changes: Also compare the run, or the latest one, with the run before.
         :param limit: The most edges, and the most queries.
         """
         _check_counts(limit=limit)
+        scope = scope if isinstance(scope, Scope) else Scope(scope)
         _check_scope(scope)
         if as_of and scope.run_id is not None:
             raise InputError("a run's lineage does not change with time. Give a run or a time.")
         with self._viewpoint(as_of) as view:
-            return show(view, scope, Sources(sources), self._settings, changes=changes, limit=limit)
+            return show(
+                view, scope, _to_sources(sources), self._settings, changes=changes, limit=limit
+            )
 
     def diff(
         self,
-        before: str | datetime | None = None,
-        after: str | datetime | None = None,
-        sources: Sources = Sources.COMBINED,
+        before: When | None = None,
+        after: When | None = None,
+        sources: Sources | str = Sources.COMBINED,
         *,
         dag_id: str | None = None,
         task_id: str | None = None,
@@ -126,18 +132,25 @@ class Catalog:
     ) -> Diff:
         """The edges that are new or gone, between two run IDs of a DAG or between two times.
 
-        Runs default to the last two. The second time defaults to now.
+        Text is a run's ID here. Runs default to the last two. The second time defaults to now.
         """
         _check_counts(limit=limit)
-        scope, sources = Scope(dag_id, task_id=task_id), Sources(sources)
+        scope, sources = Scope(dag_id, task_id=task_id), _to_sources(sources)
         _check_scope(scope)
         with self._viewpoint() as view:
-            if isinstance(before, datetime) and not isinstance(after, str):
-                times = in_utc(before), in_utc(after or datetime.now(UTC))
+            require_on_record(view, scope)
+            if isinstance(before, date) and not isinstance(after, str):
+                times = to_time(before), to_time(after or datetime.now(UTC), end_of_day=True)
                 return diff.between_times(view, scope, *times, sources, limit)
-            if dag_id is None or isinstance(before, datetime) or isinstance(after, datetime):
-                raise InputError("give a DAG and two of its runs, or give two times.")
+            if dag_id is None or isinstance(before, date) or isinstance(after, date):
+                raise InputError("give a DAG and two of its runs, or give two times as datetimes.")
             return diff.between_runs(view, scope, before, after, sources, limit)
+
+    def require(self, scope: Scope) -> None:
+        """Raise InputError, with a suggestion, if the DAG, the task or the run is not on record."""
+        _check_scope(scope)
+        with self._viewpoint() as view:
+            require_on_record(view, scope)
 
     def close(self) -> None:
         """Close the store."""
@@ -152,10 +165,10 @@ class Catalog:
     def _trace(
         self,
         name: str | Match,
-        sources: Sources,
+        sources: Sources | str,
         account: str | None,
         depth: int | None,
-        as_of: datetime | None,
+        as_of: When | None,
         limit: int,
         *,
         upstream: bool,
@@ -165,36 +178,48 @@ class Catalog:
             return trace(
                 view,
                 lookup.resolve(view, name, account),
-                Sources(sources),
+                _to_sources(sources),
                 upstream=upstream,
                 depth=depth,
                 limit=limit,
             )
 
     @contextmanager
-    def _viewpoint(self, as_of: datetime | None = None) -> Iterator[Viewpoint]:
+    def _viewpoint(self, as_of: When | None = None) -> Iterator[Viewpoint]:
         with self._store.reading() as conn:
-            yield Viewpoint(conn, self._visible, as_of and in_utc(as_of))
+            yield Viewpoint(
+                conn, self._visible, None if as_of is None else to_time(as_of, end_of_day=True)
+            )
+
+
+def _to_sources(sources: Sources | str) -> Sources:
+    try:
+        return Sources(sources.lower())
+    except (ValueError, AttributeError):
+        choices = ", ".join(repr(each.value) for each in Sources)
+        raise InputError(f"sources is {sources!r:.80}. Give one of {choices}.") from None
 
 
 def _check_counts(**counts: int | None) -> None:
     for name, count in counts.items():
-        if count is not None and not 1 <= count <= LARGEST_LIMIT:
-            raise InputError(f"the {name} is {count}. Give a number from 1 to {LARGEST_LIMIT:,}.")
+        if count is not None and not (isinstance(count, int) and 1 <= count <= LARGEST_LIMIT):
+            raise InputError(f"the {name} is {count!r}. Give a number from 1 to {LARGEST_LIMIT:,}.")
 
 
 def _check_scope(scope: Scope) -> None:
     for text in (scope.dag_id, scope.run_id, scope.task_id):
-        if text is not None and not (text and "\0" not in text and _is_utf8(text)):
-            raise InputError(f"{text[:80]!r} cannot be the ID of a DAG, a run or a task.")
+        if text is not None and not _is_id(text):
+            raise InputError(f"{text!r:.80} cannot be the ID of a DAG, a run or a task.")
     if scope.dag_id is None and scope != Scope():
         raise InputError("a run or a task needs its DAG. Give the DAG's ID too.")
     if scope.map_index is not None:
         if scope.run_id is None or scope.task_id is None:
             raise InputError("a map index needs its run and its task. Give those too.")
-        if not -1 <= scope.map_index < 2**31:
-            raise InputError(f"{scope.map_index} is not a map index. Give a number from 0 up.")
+        if not (isinstance(scope.map_index, int) and -1 <= scope.map_index < 2**31):
+            raise InputError(f"{scope.map_index!r} is not a map index. Give a number from 0 up.")
 
 
-def _is_utf8(text: str) -> bool:
+def _is_id(text: object) -> bool:
+    if not isinstance(text, str) or not text or "\0" in text:
+        return False
     return text.encode(errors="replace").decode() == text

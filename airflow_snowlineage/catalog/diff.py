@@ -54,7 +54,7 @@ def between_runs(
     """``after`` defaults to the latest run, and ``before`` to the run before that."""
     known = runs.run_ids(view.conn, Scope(scope.dag_id)) if view.sees(scope.dag_id) else []
     if not known:
-        raise InputError(f"no run of DAG {scope.dag_id!r} is on record. Check the DAG's ID.")
+        raise InputError(f"the runs of DAG {scope.dag_id!r} are pruned. Compare two times instead.")
     for run_id in (before, after):
         if run_id is not None and run_id not in known:
             raise InputError(

@@ -73,7 +73,9 @@ def _refusal(message: str, suggestions: Iterable[Match] = ()) -> UnresolvedNameE
     return UnresolvedNameError(printable(message), tuple(suggestions))
 
 
-def _checked(text: str) -> str:
+def _checked(text: object) -> str:
+    if not isinstance(text, str):
+        raise InputError(f"{text!r:.80} is not a name. Give text, such as 'DB.SCHEMA.TABLE'.")
     if len(text) > LONGEST_NAME:
         raise InputError(f"the name is over {LONGEST_NAME:,} characters. Give a shorter one.")
     try:

@@ -8,6 +8,8 @@ from datetime import UTC, date, datetime, time, timedelta
 from airflow_snowlineage.errors import InputError
 from airflow_snowlineage.lineage.timeline import UNKNOWN_TIME
 
+When = datetime | date | str
+
 _AGO = re.compile(r"(\d{1,5}) ?([mhdw])(?: ago)?")
 _UNITS = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
@@ -29,6 +31,15 @@ def parse_time(text: str, *, end_of_day: bool = False) -> datetime:
             f"{text[:80]!r} is not a time. Write it like 2026-03-01, 2026-03-01T02:00 (UTC), "
             "2026-03-01T02:00-08:00, or 6h for six hours ago."
         ) from None
+
+
+def to_time(when: When, *, end_of_day: bool = False) -> datetime:
+    """A time given in Python: a ``datetime``, a ``date``, or text for :func:`parse_time`."""
+    if isinstance(when, datetime):
+        return in_utc(when)
+    if isinstance(when, date | str):
+        return parse_time(str(when), end_of_day=end_of_day)
+    raise InputError(f"{when!r:.80} is not a time. Give a datetime, a date, or text such as '6h'.")
 
 
 def in_utc(moment: datetime) -> datetime:

@@ -8,6 +8,7 @@ from pathlib import Path
 import click
 
 from airflow_snowlineage.catalog.answers import Status
+from airflow_snowlineage.catalog.lookup import printable
 from airflow_snowlineage.cli.answers import (
     COUNT,
     FORMATS,
@@ -77,9 +78,10 @@ def show(
     if changes and (dag_id is None or to in ("csv", "mermaid")):
         raise InputError("--changes needs a DAG, and --to tree, json or html.")
     scope = Scope(dag_id, run_id, task_id, map_index)
+    title = " / ".join(filter(None, (dag_id, run_id, task_id))) or "Current lineage"
     with opened_catalog(location, output) as catalog:
         shown = catalog.show(scope, sources, changes=changes, as_of=as_of, limit=limit)
-    if shown.status is Status.UNKNOWN and dag_id is not None:
-        raise InputError(f"{shown.explanation} Check the IDs, which are case-sensitive.")
-    title = " / ".join(filter(None, (dag_id, run_id, task_id))) or "Current lineage"
+        if shown.status is Status.UNKNOWN and dag_id is not None:
+            catalog.require(scope)
+            raise InputError(f"{printable(title)}: {shown.explanation}")
     print_answer(shown, to, output, title=title, level=level, show_indirect=show_indirect)
