@@ -34,8 +34,9 @@ _GRAPH_ONLY = ("sources", "level", "show_indirect", "focus")
 @options.level_option
 @click.option(
     "--focus",
-    metavar="DB.SCHEMA.TABLE[.COLUMN]",
-    help="Show only what feeds, or is fed by, this table or column.",
+    metavar="NAME",
+    help="Show only what feeds, or is fed by, this table or column: DB.SCHEMA.TABLE[.COLUMN], "
+    "or as much of its end as tells it apart.",
 )
 @click.option(
     "--depth",

@@ -27,6 +27,7 @@ _Pair = tuple[Column, Column]
 _Node = TypeVar("_Node", bound=Hashable)
 _WEAKNESS = {evidence: rank for rank, evidence in enumerate(Evidence)}
 _FLOWS_REMEMBERED = 4096
+_LISTED = 10
 
 
 def build_graph(flows: Iterable[Flow], sources: Sources = Sources.COMBINED) -> Graph:
@@ -120,14 +121,7 @@ def focus(
     """What lies within ``depth`` edges of a dataset, or on the paths of one column."""
     if direction not in DIRECTIONS:
         raise InputError(f"{direction!r} is no direction. Use one of {', '.join(DIRECTIONS)}.")
-    datasets = [dataset for dataset in graph.columns if dataset.parts == name_parts]
-    columns = [
-        Column(dataset, name_parts[-1])
-        for dataset, names in graph.columns.items()
-        if not datasets and dataset.parts == name_parts[:-1] and name_parts[-1] in names
-    ]
-    if not datasets and not columns:
-        raise InputError(_not_found(graph, name_parts))
+    datasets, columns = _named(graph, name_parts)
     kept: set[_Pair] = set()
     for far, way in enumerate(("upstream", "downstream")):
         if direction in (way, "both"):
@@ -155,6 +149,29 @@ def focus(
         {dataset: kind for dataset, kind in graph.kinds.items() if dataset in present},
         graph.incomplete & present,
     )
+
+
+def _named(graph: Graph, parts: tuple[str, ...]) -> tuple[list[Dataset], list[Column]]:
+    """What has this name, or else the one name that ends in it. One word is first a dataset's."""
+    datasets = [dataset for dataset in graph.columns if dataset.parts[-len(parts) :] == parts]
+    columns = [
+        Column(dataset, parts[-1])
+        for dataset, names in graph.columns.items()
+        if (*dataset.parts, parts[-1])[-len(parts) :] == parts and parts[-1] in names
+    ]
+    if exact := [dataset for dataset in datasets if dataset.parts == parts]:
+        return exact, []
+    if whole := [column for column in columns if column.dataset.parts == parts[:-1]]:
+        return [], whole
+    if datasets and len(parts) == 1:
+        columns = []
+    found = sorted({*map(spell, datasets), *map(spell, columns)})
+    if not found:
+        raise InputError(_not_found(graph, parts))
+    if len(found) > 1:
+        listed = ", ".join(found[:_LISTED]) + (", and more" if len(found) > _LISTED else "")
+        raise InputError(f"{spell_parts(parts)} could be {listed}. Give more of the name.")
+    return datasets, columns
 
 
 def _walk_datasets(

@@ -59,3 +59,14 @@ def test_the_order_of_flows_changes_nothing_and_columns_keep_the_table_s():
     assert repr(graph) == repr(build_graph(flows[::-1] * 2))
     assert ("Z", "B", "N") in graph.columns.values()
     assert KnownColumns(flows).by_dataset() == graph.columns
+
+
+@pytest.mark.parametrize("name", ["MID", "S.MID", "MID.B", "S.MID.B"])
+def test_focus_takes_any_end_of_a_name_that_fits_one_thing(name):
+    graph, parts = graph_of(ROWS), tuple(name.split("."))
+    assert focus(graph, parts) == focus(graph, ("DB", "S", *parts[parts.index("MID") :]))
+
+
+def test_focus_lists_what_a_shared_end_could_be():
+    with pytest.raises(InputError, match=r"B could be .*DB\.S\.MID\.B.* Give more of the name"):
+        focus(graph_of(ROWS), ("B",))
