@@ -33,6 +33,7 @@ _INDISCREET_LOGGERS = (
     "openlineage.client.client",
     "openlineage.client.transport.http",
     "openlineage.client.transport.composite",
+    "openlineage.client.utils",
     "urllib3.connectionpool",
     "urllib3.util.retry",
 )
@@ -47,11 +48,20 @@ class NotDeliveredError(SnowlineageError):
         self.is_rejection = status in _REJECTIONS
 
 
+class _NoSchemeError(ValueError):
+    """An HTTP transport's URL does not say that it is one."""
+
+
 def create_transport(config: Mapping[str, Any], named_by: str) -> Transport | None:
     """The configured transport, set to report every failure. None if it is switched off."""
     try:
         with discreetly():
             transport = get_default_factory().create(_reporting_failures(config))
+    except _NoSchemeError:
+        raise SetupError(
+            f"The OpenLineage transport in {named_by} cannot be made: its URL lacks http:// or "
+            "https://. Write it like http://localhost:5000."
+        ) from None
     except Exception as error:
         # The library's messages can repeat the configuration, and so its keys.
         raise SetupError(
@@ -65,6 +75,8 @@ def create_transport(config: Mapping[str, Any], named_by: str) -> Transport | No
 def _reporting_failures(given: Mapping[str, Any]) -> dict[str, Any]:
     config = dict(given)
     if config["type"] in ("http", "async_http"):
+        if "://" not in config["url"]:
+            raise _NoSchemeError
         # The asynchronous one drops what it cannot send, and tells nobody.
         config["type"] = "http"
         config.setdefault("timeout", _TIMEOUT)
