@@ -22,7 +22,7 @@ def main(service: str = "airflow_snowlineage.sandbox.service:Service") -> None:
     parser = _parser()
     options = parser.parse_args()
     if importlib.util.find_spec("fakesnow") is None:
-        parser.error("the sandbox needs the demo extra: pip install 'airflow-snowlineage[demo]'")
+        parser.error("the sandbox needs the demo extra. In the checkout: pip install '.[demo]'")
     directory = options.dir.resolve()
     try:
         server = Server(directory, options.port)

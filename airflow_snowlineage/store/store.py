@@ -178,6 +178,6 @@ def _create_engine(url: URL, timeout: float) -> Engine:
         return create_engine(url, poolclass=QueuePool, hide_parameters=True, **options)
     except ImportError:
         raise SetupError(
-            "A PostgreSQL store needs psycopg. Install it with: "
-            "pip install 'airflow-snowlineage[postgres]'"
+            "A PostgreSQL store needs psycopg. In this project's checkout, run: "
+            "pip install '.[postgres]'"
         ) from None
