@@ -12,12 +12,14 @@ import statistics
 import sys
 import tempfile
 import time
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from more_itertools import chunked
 
+from airflow_snowlineage.catalog.answers import Found, Trace
 from airflow_snowlineage.catalog.catalog import Catalog
 from airflow_snowlineage.lineage.model import Basis, Column, Dataset, Edge, Effect, Flow, Write
 from airflow_snowlineage.store.index import index_attempt
@@ -33,12 +35,14 @@ NAMES = [f"{word}_{end}" for end in ("ID", "AMOUNT", "STATUS") for word in WORDS
 HUB = Column(Dataset(("DW", "SHARED", "CALENDAR")), "DAY")
 START = datetime(2026, 1, 1, tzinfo=UTC)
 
+Questions = dict[str, Callable[[], Trace | Found]]
 
-def table(layer, number):
+
+def table(layer: int, number: int) -> Dataset:
     return Dataset(("DW", f"L{layer}", f"{WORDS[number % len(WORDS)]}_{number}"))
 
 
-def flows(edges):
+def flows(edges: int) -> Iterator[Flow]:
     """Layers of tables. Each column has two sources in the layer before.
 
     Each table's columns are read by two of the next layer, so that five hops from an ordinary
@@ -60,7 +64,7 @@ def flows(edges):
             yield Flow(target, tuple(NAMES), frozenset(found), kinds=frozenset({(target, "table")}))
 
 
-def fill(store, edges):
+def fill(store: Store, edges: int) -> int:
     """Every table is rebuilt once a day, for a few days."""
     total = 0
     for tasks in chunked(enumerate(chunked(flows(edges), TABLES_A_TASK)), 50):
@@ -80,7 +84,7 @@ def fill(store, edges):
     return total
 
 
-def questions(store):
+def questions(store: Store) -> Questions:
     anyone = Catalog(store)
     # Every DAG, but by name, so that the answer is the same and the filter is paid for.
     user = Catalog(store, frozenset(f"d{number}" for number in range(DAGS)))
@@ -97,12 +101,12 @@ def questions(store):
     }
 
 
-def size_of(answer):
+def size_of(answer: Trace | Found) -> str:
     count = len(answer.graph.edges) if hasattr(answer, "graph") else len(answer.matches)
     return f"{count:,}{' cut' if answer.cut else ''}"
 
 
-def compare(small, large, repeats):
+def compare(small: Questions, large: Questions, repeats: int) -> bool:
     met = True
     print(f"  {'':32}{'small':>10}{'large':>10}{'ratio':>7}  {'target':8}answers")
     for (name, ask_small), ask_large in zip(small.items(), large.values(), strict=True):
@@ -122,7 +126,7 @@ def compare(small, large, repeats):
     return met
 
 
-def run(database, edges, repeats):
+def run(database: str, edges: int, repeats: int) -> bool:
     with ExitStack() as stack:
         if database == "postgres":
             server = stack.enter_context(running_postgres())
@@ -138,7 +142,7 @@ def run(database, edges, repeats):
         return compare(questions(small), questions(large), repeats)
 
 
-def main():
+def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--edges", type=int, default=1_000_000, help="in the larger store")
     parser.add_argument("--database", choices=["sqlite", "postgres"], help="by default both")

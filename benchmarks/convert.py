@@ -18,11 +18,12 @@ import subprocess
 import sys
 import tempfile
 import zlib
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from itertools import chain, repeat
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 COMMAND = [str(Path(sys.executable).with_name("snowlineage")), "convert", "-"]
 START = datetime(2026, 1, 1, tzinfo=UTC)
@@ -34,7 +35,7 @@ HEADER += ("OBJECT_MODIFIED_BY_DDL",)
 QUERY_ID, TIME, SCRATCH_ID = "Q" * 36, "T" * 25, 987_654_321
 
 
-def statements():
+def statements() -> tuple[list[dict[str, Any]], set[tuple[str, str]]]:
     """One night's statements and their true edges. One job in four stages as dbt does."""
     chance = random.Random(0)
     rows, edges = [], set()
@@ -50,12 +51,12 @@ def statements():
     return rows, edges
 
 
-def table(name):
+def table(name: str) -> dict[str, Any]:
     number = SCRATCH_ID if name.endswith("TMP") else 1000 + int(name.rpartition("_")[2])
     return {"objectDomain": "Table", "objectId": number, "objectName": name}
 
 
-def copy(origin, target, ddl=None):
+def copy(origin: str, target: str, ddl: dict[str, Any] | None = None) -> dict[str, Any]:
     read = [{"columnId": n, "columnName": f"C{n}"} for n in range(WIDTH)]
     written = []
     for column in read:
@@ -65,18 +66,18 @@ def copy(origin, target, ddl=None):
     return dict(zip(HEADER, (QUERY_ID, TIME, *values), strict=True))
 
 
-def cells(row):
+def cells(row: dict[str, Any]) -> list[str | None]:
     """As Snowflake's clients give them: JSON values are indented text."""
     return [v if isinstance(v, str | None) else json.dumps(v, indent=2) for v in row.values()]
 
 
-def csv_line(values):
+def csv_line(values: Iterable[str | None]) -> str:
     text = io.StringIO()
     csv.writer(text).writerow(values)
     return text.getvalue()
 
 
-def table_lines(values):
+def table_lines(values: Iterable[str | None]) -> str:
     columns = [(value or "NULL").split("\n") for value in values]
     return "".join(
         "".join(f"| {''.join(lines[at : at + 1]):58} " for lines in columns) + "|\n"
@@ -106,7 +107,7 @@ FORMATS = {
 }
 
 
-def export(rows, count, form):
+def export(rows: list[dict[str, Any]], count: int, form: Format) -> Iterator[bytes]:
     """``count`` rows, night after night, each with its own ID and time, in a scrambled order."""
     texts = [form.spell(row) for row in rows]
     stride = next(n for n in range(int(count * 0.618), 2 * count) if math.gcd(n, count) == 1)
@@ -122,7 +123,7 @@ def export(rows, count, form):
     yield form.after.encode()
 
 
-def gzipped(blocks):
+def gzipped(blocks: Iterable[bytes]) -> Iterator[bytes]:
     packer = zlib.compressobj(1, wbits=31)
     yield from map(packer.compress, blocks)
     yield packer.flush()
@@ -135,7 +136,7 @@ class Run(NamedTuple):
     output: bytes
 
 
-def run(command, blocks=()):
+def run(command: list[str], blocks: Iterable[bytes] = ()) -> Run:
     with tempfile.TemporaryFile() as output:
         pipes = {"stdin": subprocess.PIPE, "stdout": output, "stderr": output}
         process = subprocess.Popen(command, bufsize=2**18, **pipes)
@@ -148,11 +149,11 @@ def run(command, blocks=()):
         return Run(usage.ru_utime + usage.ru_stime, peak, process.returncode, output.read())
 
 
-def verdict(is_met):
+def verdict(is_met: bool) -> str:
     return "met" if is_met else "MISSED"
 
 
-def start_up(rows):
+def start_up(rows: list[dict[str, Any]]) -> bool:
     one_row = [b"".join(export(rows[2:3], 1, FORMATS["json-lines"]))]
     pairs = [
         (run(COMMAND, one_row), run([sys.executable, "-c", "import airflow"])) for _ in range(10)
@@ -166,8 +167,8 @@ def start_up(rows):
     return ours <= peer / 5
 
 
-def growth(rows, edges, count, name):
-    def convert(count):
+def growth(rows: list[dict[str, Any]], edges: set[tuple[str, str]], count: int, name: str) -> bool:
+    def convert(count: int) -> Run:
         form = FORMATS[name]
         blocks = export(rows, count, form)
         done = run([*COMMAND, "--to", "json"], gzipped(blocks) if form.gzipped else blocks)
@@ -188,7 +189,7 @@ def growth(rows, edges, count, name):
     return fits and ratio <= 11
 
 
-def refusals():
+def refusals() -> None:
     endless = {
         "An endless JSON row": chain([b'{"OBJECTS_MODIFIED": "'], repeat(b"x" * 2**20)),
         "An endless CSV row": chain([b'QUERY_ID,OBJECTS_MODIFIED\n1,"'], repeat(b"x" * 2**20)),
@@ -200,7 +201,7 @@ def refusals():
         print(f"{name}: refused in {done.seconds:.2f} s, peak {done.megabytes:.0f} MB")
 
 
-def main():
+def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--rows", type=int, default=1_000_000, help="a multiple of 5,000")
     parser.add_argument("--formats", default=",".join(FORMATS), help="default: %(default)s")

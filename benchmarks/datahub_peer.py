@@ -10,6 +10,7 @@ import sys
 import time
 from datetime import datetime
 from pathlib import Path
+from typing import Any
 
 import datahub
 from datahub.ingestion.api.source import SourceReport
@@ -42,14 +43,14 @@ FROM_QUERY_HISTORY = {
 
 
 @functools.cache
-def load(path):
+def load(path: str) -> list[dict[str, Any]]:
     rows = [json.loads(line) for line in Path(path).read_text().splitlines()]
     for row in rows:
         row["QUERY_START_TIME"] = datetime.fromisoformat(row["QUERY_START_TIME"])
     return [FROM_QUERY_HISTORY | row for row in rows]
 
 
-def main():
+def main() -> None:
     report = SourceReport()
     extractor = SnowflakeQueriesExtractor(
         connection=None,

@@ -2,14 +2,16 @@
 
 import json
 import random
+from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
+from typing import Any
 
 START = datetime(2026, 1, 1, tzinfo=UTC)
 WIDTH = 20
 TABLES = 200
 
 
-def distinct_rows(count, through_views):
+def distinct_rows(count: int, through_views: float) -> Iterator[dict[str, Any]]:
     """INSERTs of 20 columns over 200 tables. A column has one or two sources; no two rows match.
 
     ``through_views`` is the share of rows that read views, and so need pairing.
@@ -43,7 +45,7 @@ def distinct_rows(count, through_views):
         }
 
 
-def _table(number, viewed=False):
+def _table(number: int, viewed: bool = False) -> dict[str, Any]:
     return {
         "objectDomain": "View" if viewed else "Table",
         "objectId": number + (9000 if viewed else 1000),
@@ -51,11 +53,11 @@ def _table(number, viewed=False):
     }
 
 
-def _source(table, column, viewed):
+def _source(table: int, column: int, viewed: bool) -> dict[str, Any]:
     return {"columnName": f"COLUMN_{column}", **_table(table, viewed)}
 
 
-def _accessed(read, viewed):
+def _accessed(read: set[tuple[int, int]], viewed: bool) -> list[dict[str, Any]]:
     return [
         {
             "columns": [
@@ -69,7 +71,7 @@ def _accessed(read, viewed):
     ]
 
 
-def _query_id(number):
+def _query_id(number: int) -> str:
     return f"01ab0000-0000-0000-0000-{number:012x}"
 
 
@@ -81,7 +83,7 @@ _STEPS = 10
 _STRIDE = 7_368_787  # A prime, so that stepping by it visits every row once, in no useful order.
 
 
-def cycle_lines(count):
+def cycle_lines(count: int) -> Iterator[str]:
     """JSON lines of 50 pipelines that rebuild their tables again and again, with new object IDs.
 
     Each cycle replaces a table, stages through a dropped table and through a dbt one, and builds
@@ -99,12 +101,12 @@ def cycle_lines(count):
         yield json.dumps(row) + "\n"
 
 
-def _cycle_step(schema, first_id, step):
-    def table(name, offset=None):
+def _cycle_step(schema: str, first_id: int, step: int) -> dict[str, Any]:
+    def table(name: str, offset: int | None = None) -> dict[str, Any]:
         number = len(name) if offset is None else first_id + offset
         return {"objectDomain": "Table", "objectId": number, "objectName": schema + name}
 
-    def ddl(named, operation, **properties):
+    def ddl(named: dict[str, Any], operation: str, **properties: str) -> dict[str, Any]:
         return {
             "OBJECT_MODIFIED_BY_DDL": {
                 **named,
@@ -113,7 +115,9 @@ def _cycle_step(schema, first_id, step):
             }
         }
 
-    def copy(source, target, operation=None):
+    def copy(
+        source: dict[str, Any], target: dict[str, Any], operation: str | None = None
+    ) -> dict[str, Any]:
         columns = []
         for number, name in enumerate(("ID", "AMOUNT", "DAY")):
             sources = [{"columnName": name, **source}]

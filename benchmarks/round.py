@@ -16,12 +16,13 @@ from contextlib import ExitStack
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-from sqlalchemy import Engine, event
+from sqlalchemy import Connection, Engine, event
 
 from airflow_snowlineage.collect.round import run_round
 from airflow_snowlineage.history.snowflake import Account
 from airflow_snowlineage.sandbox import Sandbox
 from airflow_snowlineage.settings import Settings
+from airflow_snowlineage.store.records import Report
 from airflow_snowlineage.store.store import Store
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
@@ -34,23 +35,25 @@ MAX_QUERIES, NOISE, IDLE_ROUNDS = 25, 1.25, 50
 class Meter:
     """This process's CPU time, plus the time spent waiting for a PostgreSQL server."""
 
-    def __init__(self):
+    def __init__(self) -> None:
         self.waited = 0.0
         event.listen(Engine, "before_cursor_execute", self._before)
         event.listen(Engine, "after_cursor_execute", self._after)
 
-    def _before(self, *_):
+    def _before(self, *_: object) -> None:
         self._off_cpu = time.perf_counter() - time.process_time()
 
-    def _after(self, conn, *_):
+    def _after(self, conn: Connection, *_: object) -> None:
         if conn.dialect.name != "sqlite":
             self.waited += time.perf_counter() - time.process_time() - self._off_cpu
 
-    def read(self):
+    def read(self) -> float:
         return time.process_time() + self.waited
 
 
-def measure(store, sandbox, reports, now, meter):
+def measure(
+    store: Store, sandbox: Sandbox, reports: list[Report], now: datetime, meter: Meter
+) -> tuple[int, float, float]:
     """Queries sent, seconds for the round, and seconds for one with nothing due."""
     account = Account("sandbox", "snowflake://sandbox", "sandbox", sandbox.connect)
     crowd.record_all(store, reports)
@@ -67,7 +70,7 @@ def measure(store, sandbox, reports, now, meter):
     return len(sandbox.query_log()) - logged, busy, idle
 
 
-def main():
+def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--pending", type=int, default=10_000)
     parser.add_argument("--settled", type=int, default=1_000_000)
@@ -107,7 +110,7 @@ def main():
     return int(not all(met))
 
 
-def verdict(is_met):
+def verdict(is_met: bool) -> str:
     return "met" if is_met else "MISSED"
 
 

@@ -17,6 +17,7 @@ import tempfile
 import time
 from datetime import datetime
 from pathlib import Path
+from typing import Any
 
 from made_up_rows import CYCLE_EDGES, cycle_lines, distinct_rows
 
@@ -30,7 +31,7 @@ MOST_MEGABYTES = 300
 MOST_GROWTH = 11
 
 
-def main():
+def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--datahub-python", help="without it, the comparison is left out")
     parser.add_argument("--rows", type=int, default=2000, help="distinct rows in each mix")
@@ -49,7 +50,7 @@ def main():
     return 0 if all(met) else 1
 
 
-def compare(options, folder):
+def compare(options: argparse.Namespace, folder: Path) -> list[bool]:
     quiet = {"DATAHUB_TELEMETRY_ENABLED": "false", "SNOWFLAKE_DISABLE_PLATFORM_DETECTION": "true"}
     with subprocess.Popen(
         [options.datahub_python, Path(__file__).with_name("datahub_peer.py")],
@@ -87,7 +88,7 @@ def compare(options, folder):
     ]
 
 
-def our_pass(rows):
+def our_pass(rows: list[dict[str, Any]]) -> float:
     gc.freeze()
     edges = 0
     started = time.process_time()
@@ -98,7 +99,7 @@ def our_pass(rows):
     return seconds
 
 
-def long_history(count, folder):
+def long_history(count: int, folder: Path) -> list[bool]:
     seconds = {}
     for rows in (count // 10, count):
         path, output = folder / "history.jsonl", folder / "out.json"
@@ -117,7 +118,7 @@ def long_history(count, folder):
     ]
 
 
-def convert(path, output):
+def convert(path: Path, output: Path) -> tuple[float, float]:
     """The command's CPU seconds and peak megabytes."""
     command = subprocess.Popen([SNOWLINEAGE, "convert", path, "--to", "json", "-o", output])
     _, status, usage = os.wait4(command.pid, 0)
@@ -127,7 +128,7 @@ def convert(path, output):
     return usage.ru_utime + usage.ru_stime, usage.ru_maxrss * unit / 1e6
 
 
-def verdict(target, met):
+def verdict(target: str, met: bool) -> bool:
     print(f"{'MET' if met else 'MISSED'}: {target}")
     return met
 

@@ -11,15 +11,16 @@ import random
 import shutil
 import statistics
 import sys
+from collections.abc import Callable
 
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import Browser, Page, sync_playwright
 
 from airflow_snowlineage.formats import viewer
 from airflow_snowlineage.formats.json import graph_document
 from airflow_snowlineage.formats.mermaid import to_mermaid
 from airflow_snowlineage.formats.viewer import bundle
 from airflow_snowlineage.lineage.graph import build_graph
-from airflow_snowlineage.lineage.model import Basis, Column, Dataset, Edge, Flow
+from airflow_snowlineage.lineage.model import Basis, Column, Dataset, Edge, Flow, Graph
 
 LAYERS, WIDTH = 6, 10
 SHAPES = {
@@ -53,7 +54,7 @@ COLUMNS_FROM_THE_TOP = """(boxes) => Object.fromEntries(boxes.map((box) => [
 ]))"""
 
 
-def layered_graph(edge_count, feeders, reach):
+def layered_graph(edge_count: int, feeders: int | None, reach: int) -> Graph:
     """Two sources for each column, from ``feeders`` tables at most ``reach`` layers back."""
     chance = random.Random(0)
     per_layer = max(2, round(edge_count / (2 * WIDTH * (LAYERS - 1))))
@@ -77,7 +78,9 @@ def layered_graph(edge_count, feeders, reach):
     return build_graph(flows)
 
 
-def timed(browser, scripts, draw, argument, check):
+def timed(
+    browser: Browser, scripts: list[str], draw: str, argument: object, check: Callable[[Page], None]
+) -> tuple[float, float]:
     """Seconds by the clock, and of the page's own CPU time."""
     page = browser.new_page(viewport={"width": 1500, "height": 950})
     page.set_content(f"<!doctype html><style>{bundle.styles()}</style><body></body>")
@@ -86,7 +89,7 @@ def timed(browser, scripts, draw, argument, check):
     tools = page.context.new_cdp_session(page)
     tools.send("Performance.enable", {"timeDomain": "threadTicks"})
 
-    def cpu():
+    def cpu() -> float:
         metrics = tools.send("Performance.getMetrics")["metrics"]
         return next(metric["value"] for metric in metrics if metric["name"] == "TaskDuration")
 
@@ -99,17 +102,17 @@ def timed(browser, scripts, draw, argument, check):
     return times
 
 
-def compare(browser, graph, repeats):
+def compare(browser: Browser, graph: Graph, repeats: int) -> list[float]:
     libraries = {name: path.read_text() for name, path in viewer.libraries().items()}
     ours = [libraries["dagre"], bundle.script(viewer.STATIC / "viewer.js")]
     order = {dataset.parts[-1]: list(columns) for dataset, columns in graph.columns.items()}
 
-    def check_viewer(page):
+    def check_viewer(page: Page) -> None:
         assert page.locator(".surface .link").count() == len(graph.edges), "edges are missing"
         drawn = page.locator(".box").evaluate_all(COLUMNS_FROM_THE_TOP)
         assert drawn == order, "columns are out of order"
 
-    def check_mermaid(page):
+    def check_mermaid(page: Page) -> None:
         assert page.locator("svg text").count() >= sum(map(len, order.values())), "no diagram"
 
     document, text = graph_document(graph), to_mermaid(graph, "column")
@@ -123,7 +126,7 @@ def compare(browser, graph, repeats):
     return [statistics.median(times) for times in zip(*rounds, strict=True)]
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--edges", type=int, default=2000)
     parser.add_argument("--repeats", type=int, default=5)
