@@ -11,7 +11,7 @@ from sqlalchemy import URL
 from airflow_snowlineage.catalog.catalog import Catalog
 from airflow_snowlineage.errors import InputError
 from airflow_snowlineage.settings import Settings
-from airflow_snowlineage.store.store import Store
+from airflow_snowlineage.store.store import Store, is_absent
 
 
 def open_catalog(
@@ -36,7 +36,7 @@ def open_catalog(
         url = os.fspath(store)
     else:
         url = URL.create("sqlite", database=str(Path(store).expanduser()))
-    if isinstance(url, URL) and url.drivername == "sqlite" and not Path(str(url.database)).exists():
+    if isinstance(url, URL) and is_absent(url):
         raise InputError(
             f"There is no store at {url.database}. Check the path, run a task that uses "
             "Snowflake, or make one with `snowlineage load`."

@@ -45,7 +45,7 @@ def opened_store(location: str | None, *, create: bool = False) -> Iterator[tupl
     With a location Airflow is not imported, and settings come from ``AIRFLOW__SNOWLINEAGE__*``
     variables alone. A SQLite file must exist, unless ``create`` is set.
     """
-    from airflow_snowlineage.store.store import Store
+    from airflow_snowlineage.store.store import Store, is_absent
 
     url: URL | str
     if location is None:
@@ -54,7 +54,7 @@ def opened_store(location: str | None, *, create: bool = False) -> Iterator[tupl
 
         settings = deployment.read_settings()
         url = deployment.store_url(settings)
-        if not (create or settings.store_conn_id or Path(str(url.database)).exists()):
+        if not create and is_absent(url):
             raise NoStoreYetError(str(url.database))
     else:
         settings = Settings.read(lambda name: os.getenv(f"AIRFLOW__{SECTION}__{name}".upper()))

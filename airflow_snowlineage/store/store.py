@@ -139,6 +139,12 @@ class Store:
                     time.sleep(random.uniform(0.005, 0.025))
 
 
+def is_absent(url: URL | str) -> bool:
+    """Whether this names a SQLite file that opening would create."""
+    parsed = _parse_url(url)
+    return parsed.get_backend_name() == "sqlite" and not Path(str(parsed.database)).exists()
+
+
 def _parse_url(given: URL | str) -> URL:
     try:
         url = make_url(given)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Annotated
 
 from fastapi import Depends, Request
@@ -14,7 +13,7 @@ from sqlalchemy import URL
 from airflow_snowlineage.catalog.catalog import Catalog
 from airflow_snowlineage.errors import SetupError, StoreError
 from airflow_snowlineage.settings import Settings
-from airflow_snowlineage.store.store import Store
+from airflow_snowlineage.store.store import Store, is_absent
 
 _CONNECT_SECONDS = 5
 
@@ -60,7 +59,7 @@ class SharedStore:
     def _open(self) -> tuple[Store, Settings]:
         url, settings = self._locate()
         # An empty store made here would hide the mistake of having the real one elsewhere.
-        if url.get_backend_name() == "sqlite" and not Path(str(url.database)).exists():
+        if is_absent(url):
             raise NoStoreError(
                 "There is no lineage store yet. It is created when a task first uses Snowflake. "
                 "If tasks run on other machines than the API server, they must share a "
