@@ -100,7 +100,7 @@ def test_passwords_never_reach_messages():
 
 def test_a_missing_driver_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "psycopg", None)
-    with pytest.raises(SetupError, match=r"airflow-snowlineage\[postgres\]"):
+    with pytest.raises(SetupError, match=r"pip install .\.\[postgres\]"):
         Store.open(f"postgresql://127.0.0.1:{free_port()}/db")
 
 
