@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 import click
 
 from airflow_snowlineage.catalog.times import parse_time, spell_time
-from airflow_snowlineage.cli.options import tell
+from airflow_snowlineage.cli.options import conn_id_option, tell
 from airflow_snowlineage.cli.stores import opened_store, quieten_airflow, store_option
 from airflow_snowlineage.collect import backfill as history
 from airflow_snowlineage.collect.settle import settle_ready
@@ -20,13 +20,7 @@ from airflow_snowlineage.history.sql import Window
     "--since", required=True, metavar="TIME", help="A day, a time (UTC), or a span such as 30d."
 )
 @click.option("--until", default="now", show_default=True, metavar="TIME", help="Where to stop.")
-@click.option(
-    "--conn-id",
-    "conn_ids",
-    multiple=True,
-    metavar="ID",
-    help="A Snowflake connection; may be repeated. By default, [snowlineage] conn_ids.",
-)
+@conn_id_option
 @click.option("--restart", is_flag=True, help="Fetch again what earlier backfills fetched.")
 @store_option
 def backfill(

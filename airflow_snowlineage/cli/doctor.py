@@ -11,7 +11,7 @@ from textwrap import indent
 
 import click
 
-from airflow_snowlineage.cli.options import say
+from airflow_snowlineage.cli.options import conn_id_option, say
 from airflow_snowlineage.cli.stores import (
     opened_store,
     quieten_airflow,
@@ -30,13 +30,7 @@ _INDENT = " " * 18
 
 
 @click.command()
-@click.option(
-    "--conn-id",
-    "conn_ids",
-    multiple=True,
-    metavar="ID",
-    help="A Snowflake connection; may be repeated. By default, [snowlineage] conn_ids.",
-)
+@conn_id_option
 @store_option
 def doctor(conn_ids: tuple[str, ...], location: str | None) -> None:
     """Check the settings, store, listener, connections, grants, edition and transport.

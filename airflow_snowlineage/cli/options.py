@@ -42,6 +42,13 @@ sources_option = click.option(
     callback=lambda _context, _option, value: Sources(value),
     help="The objects that the SQL named (direct), the tables under them (base), or both, paired.",
 )
+conn_id_option = click.option(
+    "--conn-id",
+    "conn_ids",
+    multiple=True,
+    metavar="ID",
+    help="A Snowflake connection; may be repeated. By default, [snowlineage] conn_ids.",
+)
 level_option = click.option(
     "--level",
     type=click.Choice(["column", "table"], case_sensitive=False),
