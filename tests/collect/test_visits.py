@@ -7,8 +7,8 @@ from airflow_snowlineage.collect.status import read_status
 from airflow_snowlineage.errors import SetupError, TransientError
 from airflow_snowlineage.history.snowflake import Account
 from airflow_snowlineage.store.records import QueryState
+from demo.processes import free_port
 from tests.collect.world import COPY_A_TO_B, hours, minutes
-from tests.support.needs import free_port
 
 
 def test_with_nothing_due_nobody_logs_in(world):

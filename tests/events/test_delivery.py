@@ -19,8 +19,8 @@ from airflow_snowlineage.store.leases import lease
 from airflow_snowlineage.store.records import AttemptKey, ParentRun, Query, Report
 from airflow_snowlineage.store.schema import schemas
 from airflow_snowlineage.store.store import Store
+from demo.processes import free_port
 from tests.events.endpoint import http, running_endpoint
-from tests.support.needs import free_port
 from tests.support.openlineage import column_edges, validate
 
 RUN_ID = "01890a5d-ac96-774b-bcce-b302099a8057"

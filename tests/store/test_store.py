@@ -16,7 +16,7 @@ from airflow_snowlineage.store import migrations
 from airflow_snowlineage.store.accounts import read_account, update_account
 from airflow_snowlineage.store.schema import accounts, metadata
 from airflow_snowlineage.store.store import Store
-from tests.support.needs import free_port
+from demo.processes import free_port
 
 
 def test_the_migrations_make_exactly_the_tables_that_the_code_describes(store_url):

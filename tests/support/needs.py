@@ -5,8 +5,6 @@ from pathlib import Path
 
 import pytest
 
-from demo.processes import free_port as free_port
-
 
 def _program(label, *names):
     for name in names:

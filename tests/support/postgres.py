@@ -12,7 +12,8 @@ from pathlib import Path
 import psycopg
 from sqlalchemy import URL
 
-from tests.support.needs import free_port, postgres_bin
+from demo.processes import free_port
+from tests.support.needs import postgres_bin
 
 
 @dataclass
