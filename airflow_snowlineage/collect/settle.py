@@ -25,7 +25,7 @@ from airflow_snowlineage.store.settling import Stale
 from airflow_snowlineage.store.statements import digest
 from airflow_snowlineage.store.store import Store
 from airflow_snowlineage.store.tracking import Tag, Tracked
-from airflow_snowlineage.store.writes import Writes, writes_of
+from airflow_snowlineage.store.writes import Writes, derive
 
 _DORMANT_AFTER = timedelta(minutes=10)
 _TASKS_AT_ONCE = 200
@@ -35,6 +35,7 @@ _TRANSACTION_SECONDS = 0.2
 class _Derived(NamedTuple):
     stale: Stale
     writes: Writes
+    inherits: bool
     digest: str | None
     schemas_due_at: datetime | None
 
@@ -43,14 +44,24 @@ def settle_ready(store: Store, settings: Settings, now: datetime) -> int:
     """Returns how many attempts settled. With nothing to do, it only reads."""
     with store.reading() as conn:
         lost = settling.lost_attempts(conn, settings, now)
-        stale = settling.stale_attempts(conn)
         served = served_accounts(conn)
     if lost:
         with store.writing(alone=True) as conn:
             settling.abandon_lost(conn, lost, settings, now)
-    for group in _groups(stale):
-        _derive(store, group, served, settings)
+    for _ in range(2):  # An attempt that is found to inherit a table is derived once more.
+        with store.reading() as conn:
+            stale = settling.stale_attempts(conn)
+        for group in _groups(stale):
+            _derive(store, group, served, settings)
 
+    settled = _settle(store, served, settings, now)
+    # An attempt that inherits a table may have been waiting for one of those.
+    return settled and settled + _settle(store, served, settings, now)
+
+
+def _settle(
+    store: Store, served: Mapping[str, StoredAccount], settings: Settings, now: datetime
+) -> int:
     with store.reading() as conn:
         ready = settling.ready_attempts(conn, served, settings, now)
     settled = 0
@@ -133,17 +144,18 @@ def _derive(
 ) -> None:
     """The thinking is done outside any write transaction, which tasks would have to wait for."""
     with store.reading() as conn:
-        writes = writes_of(conn, [stale.id for stale in group], settings)
+        found = derive(conn, [stale.id for stale in group], settings)
         schemas = _Schemas(conn, served, settings)
         derived = [
             _Derived(
                 stale,
-                own,
-                digest(encode_shape(own)) if own else None,
-                schemas.due_at(own, stale.has_task),
+                own.writes,
+                own.inherits,
+                digest(encode_shape(own.writes)) if own.writes else None,
+                schemas.due_at(own.writes, stale.has_task),
             )
             for stale in reversed(group)
-            if (own := writes.get(stale.id)) is not None
+            if (own := found.get(stale.id)) is not None
         ]
     while derived:
         with store.writing(alone=True) as conn:
@@ -156,7 +168,9 @@ def _derive(
 
 def _index(conn: Connection, derived: _Derived) -> None:
     stale = derived.stale
-    is_ours = settling.mark_derived(conn, stale, derived.digest, derived.schemas_due_at)
+    is_ours = settling.mark_derived(
+        conn, stale, derived.digest, derived.schemas_due_at, inherits=derived.inherits
+    )
     if is_ours and derived.digest != stale.digest:
         index_attempt(conn, stale.id, derived.writes)
 

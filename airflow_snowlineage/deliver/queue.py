@@ -14,7 +14,7 @@ from airflow_snowlineage.store.attempts import list_queries
 from airflow_snowlineage.store.records import Attempt, QueryState, StoredQuery
 from airflow_snowlineage.store.schema import batches
 from airflow_snowlineage.store.store import Store
-from airflow_snowlineage.store.writes import attempt_writes
+from airflow_snowlineage.store.writes import Writes, derive
 
 
 def queue_settled(store: Store, settings: Settings) -> int:
@@ -25,18 +25,25 @@ def queue_settled(store: Store, settings: Settings) -> int:
     for attempts in batches(due, 20):
         # Planned outside the write lock, which tasks wait for.
         with store.reading() as conn:
-            plans = [(attempt, _plan(conn, attempt, settings)) for attempt in attempts]
+            found = derive(conn, [attempt.id for attempt in attempts], settings)
+            plans = [
+                (attempt, _plan(conn, attempt, found[attempt.id].writes, settings))
+                for attempt in attempts
+                if attempt.id in found  # It may have been pruned meanwhile.
+            ]
         with store.writing(alone=True) as conn:
             queued += sum(outbox.enqueue(conn, attempt, runs) for attempt, runs in plans)
     return queued
 
 
-def _plan(conn: Connection, attempt: Attempt, settings: Settings) -> list[tuple[str, Run]]:
+def _plan(
+    conn: Connection, attempt: Attempt, writes: Writes, settings: Settings
+) -> list[tuple[str, Run]]:
     origin = _origin(attempt, list_queries(conn, [attempt.id])) if attempt.key else Origin()
     return [
         (account, run)
-        for account, writes in sorted(attempt_writes(conn, attempt.id, settings).items())
-        for run in plan_runs(writes, account, origin, parsed_hops=settings.emit_parsed_hops)
+        for account, own in sorted(writes.items())
+        for run in plan_runs(own, account, origin, parsed_hops=settings.emit_parsed_hops)
     ]
 
 

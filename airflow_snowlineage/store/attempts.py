@@ -117,7 +117,7 @@ def _deadline(attempt: Row[Any], settings: Settings, now: datetime) -> datetime:
         or attempt.abandoned_at
         or (attempt.active_at or attempt.started_at) + patience(settings)
     )
-    if attempt.tag:
+    if attempt.tag or attempt.inherits:
         ended_at += settings.max_lag
     return max(ended_at, attempt.schemas_due_at or now)
 

@@ -9,7 +9,7 @@ from typing import Any
 from sqlalchemy import Connection, Row, select, union, update
 
 from airflow_snowlineage.store.records import QueryState
-from airflow_snowlineage.store.schema import attempts, batches, insert_new, queries
+from airflow_snowlineage.store.schema import attempts, batches, insert_new, queries, same_run
 
 BATCH_SPAN = timedelta(hours=6)
 """Rows with no task are grouped by when they began."""
@@ -57,16 +57,17 @@ def touch(conn: Connection, query_ids: Iterable[str]) -> None:
 
 
 def mark_stale(conn: Connection, attempt_ids: Iterable[int]) -> None:
-    """Have these attempts derived again. A batch is derived with its neighbours, so they go too."""
+    """Have these attempts derived again, and with them those whose lineage draws on theirs."""
     for batch in batches(sorted(attempt_ids), 250):
         chosen = attempts.c.id.in_(batch)
+        runs = select(attempts.c.dag_id, attempts.c.run_id).where(chosen).distinct().subquery()
+        heirs = select(attempts.c.id).join(runs, same_run(runs)).where(attempts.c.inherits)
         starts = conn.scalars(select(attempts.c.batch_start).where(chosen))
         beside = {start + step for start in starts if start for step in (-BATCH_SPAN, BATCH_SPAN)}
-        conn.execute(
-            update(attempts)
-            .where(chosen | attempts.c.batch_start.in_(beside))
-            .values(changes=attempts.c.changes + 1, settled_at=None)
-        )
+        again = update(attempts).values(changes=attempts.c.changes + 1, settled_at=None)
+        conn.execute(again.where(chosen | attempts.c.batch_start.in_(beside)))
+        for ids in batches(conn.scalars(heirs).all()):
+            conn.execute(again.where(attempts.c.id.in_(ids)))
 
 
 def batch_start(moment: datetime) -> datetime:

@@ -12,10 +12,12 @@ from sqlalchemy import (
     BigInteger,
     Boolean,
     Column,
+    ColumnElement,
     Connection,
     DateTime,
     Dialect,
     ForeignKey,
+    FromClause,
     Index,
     Integer,
     MetaData,
@@ -75,6 +77,7 @@ attempts = Table(
     Column("parent", Text),  # A ParentRun, as JSON.
     Column("changes", Integer, nullable=False, default=0),  # Counts changes to its statements.
     Column("derived", Integer, nullable=False, default=0),  # `changes`, when last indexed.
+    Column("inherits", Boolean, nullable=False, default=False),  # It ends another task's table.
     Column("schemas_due_at", UtcDateTime),  # Set while COLUMNS lacks something that it wrote.
     Column("digest", Text),  # Of its lineage, so that `revision` moves only when that changes.
     Column("revision", Integer, nullable=False, default=0),
@@ -168,6 +171,11 @@ leases = Table(
     Column("holder", Text, nullable=False),
     Column("expires_at", UtcDateTime, nullable=False),
 )
+
+
+def same_run(other: FromClause) -> ColumnElement[bool]:
+    """Joins ``attempts`` to those of the same DAG run."""
+    return (other.c.dag_id == attempts.c.dag_id) & (other.c.run_id == attempts.c.run_id)
 
 
 def dialect_insert(conn: Connection, table: Table) -> Any:

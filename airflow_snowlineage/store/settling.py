@@ -11,7 +11,7 @@ from sqlalchemy import ColumnElement, Connection, and_, exists, func, select, up
 from airflow_snowlineage.settings import Settings
 from airflow_snowlineage.store.attempts import abandon_where, patience
 from airflow_snowlineage.store.records import WAITING
-from airflow_snowlineage.store.schema import attempts, batches, queries
+from airflow_snowlineage.store.schema import attempts, batches, queries, same_run
 
 _UNSETTLED = attempts.c.settled_at.is_(None)
 _ENDED_AT = func.coalesce(attempts.c.closed_at, attempts.c.abandoned_at)
@@ -24,25 +24,37 @@ class Stale(NamedTuple):
     changes: int
     digest: str | None
     has_task: bool
+    inherits: bool
 
 
 def stale_attempts(conn: Connection) -> list[Stale]:
+    has_task = attempts.c.dag_id.is_not(None)
     find = select(
-        attempts.c.id, attempts.c.changes, attempts.c.digest, attempts.c.dag_id.is_not(None)
+        attempts.c.id, attempts.c.changes, attempts.c.digest, has_task, attempts.c.inherits
     ).where(_UNSETTLED, attempts.c.changes != attempts.c.derived)
     return sorted(Stale(*row) for row in conn.execute(find))
 
 
 def mark_derived(
-    conn: Connection, stale: Stale, digest: str | None, schemas_due_at: datetime | None
+    conn: Connection,
+    stale: Stale,
+    digest: str | None,
+    schemas_due_at: datetime | None,
+    *,
+    inherits: bool,
 ) -> bool:
-    """False if the attempt has changed again, or another process has derived it meanwhile."""
+    """False if the attempt has changed again, or another process has derived it meanwhile.
+
+    One that is newly found to inherit stays stale: until now, no change to its run would mark it.
+    """
     unchanged = (attempts.c.changes == stale.changes, attempts.c.derived != stale.changes)
     result = conn.execute(
         update(attempts)
         .where(attempts.c.id == stale.id, *unchanged)
         .values(
             derived=stale.changes,
+            changes=stale.changes + int(inherits and not stale.inherits),
+            inherits=inherits,
             digest=digest,
             revision=attempts.c.revision + int(digest != stale.digest),
             schemas_due_at=schemas_due_at,
@@ -97,6 +109,7 @@ def ready_attempts(
         attempts.c.schemas_due_at.is_(None) | schemas_given_up,
         attempts.c.tag.is_(None) | (now - settings.max_lag > _ENDED_AT),
         ~is_waiting,
+        ~attempts.c.inherits | ~_awaits_earlier_tasks(),
     )
     if among is not None:
         find = find.where(attempts.c.id.in_(among))
@@ -105,6 +118,21 @@ def ready_attempts(
         for attempt_id, tag, searched_in in conn.execute(find)
         if tag is None or (served and set(served) <= set(searched_in.split()))
     ]
+
+
+def _awaits_earlier_tasks() -> ColumnElement[bool]:
+    """Half of a table's history could give false edges, and a catalog keeps those for good."""
+    earlier = attempts.alias()
+    waits = exists().where(queries.c.attempt_id == earlier.c.id, queries.c.state.in_(WAITING))
+    # An attempt with a tag of its own is searched for no sooner than those before it.
+    is_searched_for = earlier.c.tag.is_not(None) & attempts.c.tag.is_(None)
+    return exists().where(
+        same_run(earlier),
+        earlier.c.settled_at.is_(None),
+        func.coalesce(earlier.c.closed_at, earlier.c.abandoned_at).is_not(None),
+        earlier.c.active_at < attempts.c.active_at,
+        waits.correlate(earlier) | is_searched_for,
+    )
 
 
 def settle(

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from datetime import datetime
+from functools import cache, partial
+from typing import NamedTuple
 
-from sqlalchemy import Connection, select
+from sqlalchemy import ColumnElement, Connection, select
 
+from airflow_snowlineage.lineage.handover import RunHistory, loose_ends
 from airflow_snowlineage.lineage.model import Write
 from airflow_snowlineage.lineage.statements import Statement
 from airflow_snowlineage.lineage.timeline import Timeline
@@ -19,51 +22,81 @@ from airflow_snowlineage.store.statements import read_statements
 Writes = dict[str, list[Write]]
 """By account, oldest first."""
 
-
-def attempt_writes(conn: Connection, attempt_id: int, settings: Settings) -> Writes:
-    return writes_of(conn, [attempt_id], settings).get(attempt_id, {})
+_Statements = dict[str, list[Statement]]
 
 
-def writes_of(
+class Derivation(NamedTuple):
+    writes: Writes
+    inherits: bool = False
+    """It moves or drops a table that it did not build, so the rest of its run bears on it."""
+
+
+def derive(
     conn: Connection, attempt_ids: Collection[int], settings: Settings
-) -> dict[int, Writes]:
-    """The same for many attempts, in a few queries."""
-    starts = {
-        row.id: row.batch_start
+) -> dict[int, Derivation]:
+    """For many attempts, in a few queries."""
+    find = select(attempts.c.id, attempts.c.batch_start, attempts.c.dag_id, attempts.c.run_id)
+    rows = [
+        row
         for batch in batches(attempt_ids)
-        for row in conn.execute(
-            select(attempts.c.id, attempts.c.batch_start).where(attempts.c.id.in_(batch))
-        )
+        for row in conn.execute(find.where(attempts.c.id.in_(batch)))
+    ]
+    own: dict[int, _Statements] = {row.id: defaultdict(list) for row in rows if not row.batch_start}
+    for attempt_id, account, statement in read_statements(conn, own.keys()):
+        own[attempt_id][account].append(statement)
+    history = cache(partial(_run_history, conn, settings))
+    return {
+        row.id: Derivation(_batch_writes(conn, row.batch_start, settings))
+        if row.batch_start
+        else _task_writes(own[row.id], partial(history, row.dag_id, row.run_id), settings)
+        for row in rows
     }
-    found = {id_: _batch_writes(conn, start, settings) for id_, start in starts.items() if start}
-    tasks: dict[int, list[tuple[str, Statement]]] = {id_: [] for id_ in starts.keys() - found}
-    for attempt_id, account, statement in read_statements(conn, tasks.keys()):
-        tasks[attempt_id].append((account, statement))
-    return found | {id_: _derive(own, settings, one_scope=True) for id_, own in tasks.items()}
+
+
+def _task_writes(
+    statements: _Statements, history: Callable[[], Mapping[str, RunHistory]], settings: Settings
+) -> Derivation:
+    found, inherits = {}, False
+    for account, own in sorted(statements.items()):
+        writes = _writes(own, settings, one_scope=True)
+        if loose := loose_ends(own, writes):
+            writes, inherits = history()[account].tie_up(writes, loose), True
+        if writes:
+            found[account] = writes
+    return Derivation(found, inherits)
+
+
+def _run_history(
+    conn: Connection, settings: Settings, dag_id: str, run_id: str
+) -> dict[str, RunHistory]:
+    in_run = (attempts.c.dag_id == dag_id) & (attempts.c.run_id == run_id)
+    return {
+        account: RunHistory(statements, settings.transient_patterns)
+        for account, statements in _statements_where(conn, in_run).items()
+    }
 
 
 def _batch_writes(conn: Connection, start: datetime, settings: Settings) -> Writes:
     """A table may be built in one batch and swapped in the next, so the neighbours join in."""
     near = attempts.c.batch_start.in_([start - BATCH_SPAN, start, start + BATCH_SPAN])
-    stored = read_statements(conn, conn.scalars(select(attempts.c.id).where(near)).all())
-    derived = _derive((row[1:] for row in stored), settings, one_scope=False)
-    return {
-        account: own
-        for account, writes in derived.items()
-        if (own := [write for write in writes if start <= write.at < start + BATCH_SPAN])
-    }
+    found = {}
+    for account, statements in sorted(_statements_where(conn, near).items()):
+        writes = _writes(statements, settings, one_scope=False)
+        if own := [write for write in writes if start <= write.at < start + BATCH_SPAN]:
+            found[account] = own
+    return found
 
 
-def _derive(
-    statements: Iterable[tuple[str, Statement]], settings: Settings, *, one_scope: bool
-) -> Writes:
-    timelines: dict[str, Timeline] = defaultdict(
-        lambda: Timeline(settings.transient_patterns, one_scope=one_scope)
-    )
-    for account, statement in statements:
-        timelines[account].add(statement)
-    return {
-        account: writes
-        for account in sorted(timelines)
-        if (writes := list(timelines[account].writes()))
-    }
+def _statements_where(conn: Connection, condition: ColumnElement[bool]) -> _Statements:
+    attempt_ids = conn.scalars(select(attempts.c.id).where(condition)).all()
+    found = defaultdict(list)
+    for _, account, statement in read_statements(conn, attempt_ids):
+        found[account].append(statement)
+    return found
+
+
+def _writes(statements: Iterable[Statement], settings: Settings, *, one_scope: bool) -> list[Write]:
+    timeline = Timeline(settings.transient_patterns, one_scope=one_scope)
+    for statement in statements:
+        timeline.add(statement)
+    return list(timeline.writes())

@@ -13,7 +13,7 @@ from airflow_snowlineage.lineage.model import Basis
 from airflow_snowlineage.settings import Settings
 from airflow_snowlineage.store.attempts import list_attempts, list_queries, progress, record
 from airflow_snowlineage.store.records import AttemptKey, Query, Report, Scope
-from airflow_snowlineage.store.writes import attempt_writes
+from airflow_snowlineage.store.writes import derive
 
 COPY_A_TO_B = "insert into b (x) select x from a"
 COPY_A_TO_C = "insert into c (x) select x from a"
@@ -27,8 +27,8 @@ def hours(count):
     return timedelta(hours=count)
 
 
-def key(task="t", try_number=1):
-    return AttemptKey("dag", "run", task, -1, try_number)
+def key(task="t", try_number=1, run="run"):
+    return AttemptKey("dag", run, task, -1, try_number)
 
 
 class World:
@@ -66,11 +66,12 @@ class World:
         self.report(ids, task=task, **options)
         return ids
 
-    def report(self, ids=(), *, task="t", try_number=1, closed=True, tag=None, **query):
+    def report(self, ids=(), *, task="t", try_number=1, run="run", closed=True, tag=None, **query):
         now = datetime.now(UTC)
         query = {"account": "sandbox", "started_at": self.began, "ended_at": now} | query
         queries = tuple(Query(query_id, **query) for query_id in ids)
-        report = Report(key(task, try_number), self.began, now if closed else None, queries, tag)
+        closed_at = now if closed else None
+        report = Report(key(task, try_number, run), self.began, closed_at, queries, tag)
         with self.store.writing() as conn:
             record(conn, report)
 
@@ -103,10 +104,11 @@ class World:
 def stored_edges(store, settings, task=None, bases=(Basis.RECORDED,), databases=("D",)):
     """Each write's edges as `TABLE.COLUMN>TABLE.COLUMN`. A list, so that duplicates show."""
     with store.reading() as conn:
+        ids = [attempt.id for attempt in list_attempts(conn, Scope(task_id=task))]
         return sorted(
             ">".join(f"{end.dataset.parts[-1]}.{end.name}" for end in (edge.source, edge.target))
-            for attempt in list_attempts(conn, Scope(task_id=task))
-            for writes in attempt_writes(conn, attempt.id, settings).values()
+            for derived in derive(conn, ids, settings).values()
+            for writes in derived.writes.values()
             for write in writes
             for edge in write.flow.edges
             if edge.basis in bases and edge.target.dataset.parts[0] in databases

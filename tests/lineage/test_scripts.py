@@ -1,9 +1,14 @@
 """Generated scripts, run on a model account that tracks where each column's data came from."""
 
 import random
-from itertools import count
+from itertools import count, pairwise
 
+import pytest
+
+from airflow_snowlineage.lineage.handover import RunHistory, loose_ends
 from airflow_snowlineage.lineage.model import Effect
+from airflow_snowlineage.lineage.rows import parse_row
+from airflow_snowlineage.lineage.statements import extract
 from tests.lineage.history import rows_of, short, writes_of
 
 SCRIPTS = 300
@@ -18,6 +23,7 @@ class Warehouse:
         """By name: an ID, and for each column the origins of the data that it holds."""
         self.steps = []
         self.delivered = set()
+        self.dropped = set()
 
     def run(self, length):
         for _ in range(length):
@@ -26,6 +32,10 @@ class Warehouse:
             actions += [self.deliver] * 2
             action = self.chance.choice(actions) if name in self.tables else self.replace
             self.steps.append(action(name, other))
+
+    def held(self, name):
+        _, columns = self.tables[name]
+        return {(origin, f"{name}.{column}") for column in columns for origin in columns[column]}
 
     def label(self, name):
         return f"{name}#{self.tables[name][0]}"
@@ -69,6 +79,7 @@ class Warehouse:
 
     def drop(self, name, _):
         step = {"ddl": f"drop {self.label(name)}"}
+        self.dropped |= self.held(name)
         del self.tables[name]
         return step
 
@@ -78,26 +89,39 @@ class Warehouse:
         return {"write": target, "columns": {"A": f"{self.label(name)}.A"}}
 
 
-def test_bridged_edges_are_true_and_current_edges_are_those_of_the_surviving_tables():
+def as_one_script(rows, _):
+    return writes_of(rows)
+
+
+def as_tasks_of_a_run(rows, chance):
+    """With no scratch names, since those are taken to belong to one task."""
+    statements = [extract(parse_row(row)) for row in rows]
+    history = RunHistory(statements, transient_patterns=())
+    cuts = sorted(chance.sample(range(1, len(rows)), chance.randrange(len(rows))))
+    for start, end in pairwise([0, *cuts, len(rows)]):
+        writes = writes_of(rows[start:end], transient_patterns=(), one_scope=True)
+        yield from history.tie_up(writes, loose_ends(statements[start:end], writes))
+
+
+@pytest.mark.parametrize(("derive", "least"), [(as_one_script, 150), (as_tasks_of_a_run, 10)])
+def test_bridged_edges_are_true_and_current_edges_are_those_of_the_surviving_tables(derive, least):
     bridged = 0
     for seed in range(SCRIPTS):
         warehouse = Warehouse(seed)
         warehouse.run(14)
         current = {}
-        for write in writes_of(rows_of(warehouse.steps)):
+        for write in derive(rows_of(warehouse.steps), warehouse.chance):
             name = write.flow.target.parts[-1]
             kept = current.get(name, set()) if write.effect is Effect.ADD else set()
             current[name] = kept | {(short(e.source), short(e.target)) for e in write.flow.edges}
 
-        truth = warehouse.delivered | {
-            (origin, f"{name}.{column}")
-            for name, (_, columns) in warehouse.tables.items()
-            for column, origins in columns.items()
-            for origin in origins
-        }
+        truth = warehouse.delivered.union(*map(warehouse.held, warehouse.tables))
         for name, edges in current.items():
             from_outside = {edge for edge in edges if edge[0].startswith("IN")}
-            if not name.endswith("__DBT_TMP"):
+            if derive is as_tasks_of_a_run and name in NAMES - warehouse.tables.keys():
+                # A staging table that another task dropped keeps its edges.
+                assert from_outside <= warehouse.dropped, (seed, name)
+            elif not name.endswith("__DBT_TMP"):
                 assert from_outside <= truth, (seed, name)
             bridged += len(from_outside) * name.startswith("OUT")
         for origin, target in truth:
@@ -105,7 +129,7 @@ def test_bridged_edges_are_true_and_current_edges_are_those_of_the_surviving_tab
             sources = {source for source, end in current.get(name, ()) if end == target}
             by_way_of_a_table = any(not source.startswith("IN") for source in sources)
             assert origin in sources or by_way_of_a_table or name.endswith("__DBT_TMP"), seed
-    assert bridged > SCRIPTS / 2
+    assert bridged > least
 
 
 def test_many_writes_to_one_temporary_table_all_arrive():

@@ -50,6 +50,7 @@ def upgrade() -> None:
         sa.Column("parent", sa.Text()),
         sa.Column("changes", sa.Integer(), nullable=False),
         sa.Column("derived", sa.Integer(), nullable=False),
+        sa.Column("inherits", sa.Boolean(), nullable=False),
         sa.Column("schemas_due_at", _TIME),
         sa.Column("digest", sa.Text()),
         sa.Column("revision", sa.Integer(), nullable=False),
