@@ -6,7 +6,10 @@ from airflow.cli.cli_parser import get_parser
 from airflow.providers.fab.auth_manager.cli_commands.utils import get_application_builder
 
 BROWSING = ["Website", "Plugins", "DAG Runs", "Task Instances"]
-DAGS_BY_USER = {"analyst": ["orders", "reports"], "auditor": ["orders", "reports", "payroll"]}
+DAGS_BY_USER = {
+    "analyst": ["orders", "reports"],
+    "auditor": ["orders", "reports", "payroll", "names"],
+}
 
 reserialize = get_parser().parse_args(["dags", "reserialize"])
 reserialize.func(reserialize)

@@ -14,7 +14,7 @@ from tests.support.postgres import airflow_uri
 from tests.ui import warehouse
 from tests.ui.pages import Viewer, log_in, refs
 from tests.ui.serving import app_for
-from tests.ui.warehouse import SECOND_RUN
+from tests.ui.warehouse import FIRST_RUN, SECOND_RUN
 
 pytestmark = pytest.mark.slow
 
@@ -42,17 +42,21 @@ class AirflowWithFab(AirflowUnderTest):
 
 
 @pytest.fixture(scope="module")
-def airflow(tmp_path_factory, postgres):
-    url = postgres.new_database()
-    with Store.open(url) as store:
+def store(postgres):
+    with Store.open(postgres.new_database()) as store:
         warehouse.fill(store)
+        yield store
+
+
+@pytest.fixture(scope="module")
+def airflow(tmp_path_factory, store):
     env = {
         "AIRFLOW__CORE__AUTH_MANAGER": (
             "airflow.providers.fab.auth_manager.fab_auth_manager.FabAuthManager"
         ),
         "AIRFLOW__FAB__AUTH_RATE_LIMITED": "false",
         "AIRFLOW__SNOWLINEAGE__STORE_CONN_ID": "lineage",
-        "AIRFLOW_CONN_LINEAGE": airflow_uri(url),
+        "AIRFLOW_CONN_LINEAGE": airflow_uri(store.url),
     }
     with AirflowWithFab(
         tmp_path_factory.mktemp("airflow"),
@@ -129,6 +133,24 @@ def test_a_column_is_traced_across_dags_shared_and_followed_to_its_task(airflow,
     viewer.row("SHOP.STAGING.ORDERS/AMOUNT").click()
     viewer.root.get_by_role("link", name="Explore across DAGs").click()
     viewer.expect_edges(onward, "[data-lit=downstream]")
+
+
+def test_the_awkward_names_case_shows_as_text(airflow, store, shared, page, errors):
+    edges = json.loads((shared / "cases/names/awkward.expected.json").read_text())["direct"]
+    warehouse.ran(store, ("names", FIRST_RUN, "write"), *warehouse.flows_of(edges))
+    log_in(page, errors, airflow.url, "admin", airflow.password)
+    page.goto(f"{airflow.url}/dags/names/plugin/dag-lineage#level=column&unfold=1")
+    viewer = Viewer(page, framed=True).loaded()
+    expect(viewer(".surface .link")).to_have_count(len(edges))
+    names = {name for edge in edges for end in edge for name in end[-2:]}
+    short = {name for name in names if len(name) < 20 and name.isprintable()}
+    assert "<b>markup</b>" in short <= set(viewer(".surface .name").all_text_contents())
+
+    page.get_by_role("link", name="Lineage", exact=True).first.click()
+    viewer.root.get_by_role("combobox").fill("<b>markup")
+    viewer.root.get_by_role("option").filter(has_text="<b>markup</b>").first.click()
+    expect(viewer(".surface .name").filter(has_text="<b>markup</b>").first).to_be_visible()
+    expect(viewer("b").get_by_text("markup", exact=True)).to_have_count(0)
 
 
 def test_anonymous_users_get_nothing(airflow, shop):

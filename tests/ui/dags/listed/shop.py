@@ -3,7 +3,12 @@
 from airflow.providers.standard.operators.empty import EmptyOperator
 from airflow.sdk import DAG
 
-TASKS = {"orders": ["stage", "sell"], "payroll": ["pay_bonus"], "reports": ["report"]}
+TASKS = {
+    "orders": ["stage", "sell"],
+    "payroll": ["pay_bonus"],
+    "reports": ["report"],
+    "names": ["write"],
+}
 
 for dag_id, task_ids in TASKS.items():
     with DAG(dag_id):
