@@ -32,6 +32,7 @@ WAITS = {
     "bike_warehouse": "deferred",
     "rescheduled": "up_for_reschedule",
     "killed": "deferred",
+    "swapped": "deferred",
 } | ({"recorded": "deferred"} if RECORDED.exists() else {})
 
 HELLO = """
@@ -193,6 +194,12 @@ def test_the_events_state_exactly_the_examples_edges(ran):
     assert {edge for edge in stated if not edge[0].startswith("TEST01")} == (
         pairs(HELLO) | pairs(BIKES)
     )
+
+
+def test_a_table_that_one_task_builds_and_the_next_swaps_in_keeps_its_lineage(ran):
+    published = ("TEST01.PUBLIC.SEED.ID", "TEST01.PUBLIC.REPORT.ID")
+    assert edges(graph_document(ran.show("swapped", "publish").graph)) == {published}
+    assert published in {tuple(map(".".join, edge)) for edge in column_edges(sent_events(ran))}
 
 
 def test_every_event_is_valid(ran):

@@ -35,6 +35,14 @@ with DAG("rescheduled") as dag:
     sql(copy_to("rescheduled"))
 attach_lineage(dag, mode="reschedule", poke_interval=15)
 
+with DAG("swapped") as dag:
+    steps = {
+        "build": ["CREATE TABLE report (id INT)", copy_to("report_new")],
+        "publish": "ALTER TABLE report SWAP WITH report_new",
+    }
+    chain(*(SQLExecuteQueryOperator(task_id=t, conn_id="recorded", sql=steps[t]) for t in steps))
+attach_lineage(dag)
+
 with DAG("only_reads") as dag:
     sql(["USE SCHEMA public", "SELECT * FROM seed", "SELECT * FROM not_there"])
 attach_lineage(dag)
