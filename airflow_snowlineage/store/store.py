@@ -122,8 +122,12 @@ class Store:
         if self.is_sqlite:
             self._switch_to_wal(timeout)
         with self.writing(alone=True) as conn:
-            if not migrations.is_current(conn, str(self)):
+            if migrations.is_current(conn, str(self)):
+                return
+            if migrations.stored_version(conn):
                 migrations.upgrade(conn)
+            else:
+                migrations.create(conn)
 
     def _switch_to_wal(self, timeout: float) -> None:
         # This pragma can fail at once, whatever the busy timeout, while others open a new file.

@@ -1,28 +1,49 @@
 """Opening, migrating and refusing a store."""
 
+import re
 import sqlite3
 import subprocess
 import sys
 
 import pytest
-from alembic.autogenerate import compare_metadata
-from alembic.migration import MigrationContext
-from sqlalchemy import URL, create_engine, func, select
+from sqlalchemy import URL, create_engine, func, inspect, select
 
-import airflow_snowlineage.store.graph.tables
-import airflow_snowlineage.store.outbox  # noqa: F401
 from airflow_snowlineage.errors import SetupError, StoreError
 from airflow_snowlineage.store import migrations
 from airflow_snowlineage.store.accounts import read_account, update_account
-from airflow_snowlineage.store.schema import accounts, metadata
+from airflow_snowlineage.store.schema import accounts
 from airflow_snowlineage.store.store import Store
 from demo.processes import free_port
 
 
-def test_the_migrations_make_exactly_the_tables_that_the_code_describes(store_url):
+def layout(conn):
+    """Each table's columns, keys, indexes and options, as the database reports them."""
+    database = inspect(conn)
+    parts = ("columns", "foreign_keys", "indexes", "unique_constraints")
+    found = {
+        (table, part): sorted(map(repr, getattr(database, f"get_{part}")(table)))
+        for table in database.get_table_names()
+        for part in parts
+    }
+    found |= {table: database.get_pk_constraint(table) for table in database.get_table_names()}
+    if conn.dialect.name == "sqlite":
+        for table, sql in conn.exec_driver_sql("SELECT name, sql FROM sqlite_master"):
+            found[table, "options"] = re.findall("AUTOINCREMENT|WITHOUT ROWID", sql or "")
+    return found, migrations.stored_version(conn)
+
+
+def test_the_migrations_make_exactly_the_tables_of_a_new_store(store_url):
+    engine = create_engine(store_url)
+    with engine.connect() as conn:
+        if conn.dialect.name == "sqlite":
+            conn.exec_driver_sql("BEGIN")
+        migrations.upgrade(conn)
+        migrated = layout(conn)
+        conn.rollback()
+        assert not inspect(conn).get_table_names()
+    engine.dispose()
     with Store.open(store_url) as store, store.reading() as conn:
-        options = {"version_table": migrations.VERSION_TABLE}
-        assert compare_metadata(MigrationContext.configure(conn, opts=options), metadata) == []
+        assert layout(conn) == migrated
 
 
 def test_an_older_format_is_migrated_and_keeps_its_data(store_url):
@@ -104,9 +125,8 @@ def test_a_missing_driver_names_the_extra(monkeypatch):
         Store.open(f"postgresql://127.0.0.1:{free_port()}/db")
 
 
-def test_recording_into_a_current_store_imports_nothing_heavy(tmp_path):
+def test_creating_and_opening_a_store_import_nothing_heavy(tmp_path):
     url = f"sqlite:///{tmp_path}/store.db"
-    Store.open(url).close()
     script = f"""
 import sys
 from airflow_snowlineage.store.recording import record
@@ -115,4 +135,6 @@ Store.open({url!r})
 heavy = ("alembic", "sqlalchemy.dialects.postgresql", "airflow_snowlineage.lineage", "airflow")
 print([name for name in heavy if name in sys.modules])
 """
-    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[]\n"
+    command = [sys.executable, "-c", script]
+    creating, opening = (subprocess.check_output(command, text=True) for _ in range(2))
+    assert (creating, opening) == ("['airflow_snowlineage.lineage']\n", "[]\n")

@@ -1,7 +1,7 @@
 """The store's format: which version a database has, and how to bring it up to date.
 
-Each file in ``versions/`` is named ``NNNN_subject.py`` after its revision. That lets a current
-store be opened without importing alembic.
+Each file in ``versions/`` is named ``NNNN_subject.py`` after its revision. That lets a store be
+created or opened without importing alembic, for which a task has no time to wait.
 """
 
 from __future__ import annotations
@@ -10,7 +10,7 @@ import threading
 from functools import cache
 from pathlib import Path
 
-from sqlalchemy import Connection
+from sqlalchemy import Column, Connection, MetaData, PrimaryKeyConstraint, String, Table
 
 from airflow_snowlineage.errors import StoreError
 
@@ -47,6 +47,23 @@ def is_current(conn: Connection, place: str) -> bool:
             f"{known_versions()[-1]}. Upgrade airflow-snowlineage here. The store is unchanged."
         )
     return version == known_versions()[-1]
+
+
+def create(conn: Connection) -> None:
+    """Give an empty database what all the migrations would, inside the caller's transaction."""
+    import airflow_snowlineage.store.graph.tables
+    import airflow_snowlineage.store.outbox  # noqa: F401
+    from airflow_snowlineage.store.schema import metadata
+
+    version = Table(
+        VERSION_TABLE,
+        MetaData(),
+        Column("version_num", String(32), nullable=False),
+        PrimaryKeyConstraint("version_num", name=f"{VERSION_TABLE}_pkc"),
+    )
+    metadata.create_all(conn, checkfirst=False)
+    version.create(conn, checkfirst=True)
+    conn.execute(version.insert(), {"version_num": known_versions()[-1]})
 
 
 def upgrade(conn: Connection, version: str = "head") -> None:
