@@ -22,7 +22,7 @@ from airflow_snowlineage.catalog.answers import (
     ShownQuery,
     Trace,
 )
-from airflow_snowlineage.formats.json import graph_document
+from airflow_snowlineage.formats.json import end_document, graph_document
 from airflow_snowlineage.lineage.model import WHOLE, Column
 
 Document = dict[str, Any]
@@ -48,7 +48,7 @@ def to_document(answer: Answer) -> Document:
 
 
 def match_document(match: Match) -> Document:
-    return {"text": match.name, "account": match.account, **_end(match.column)}
+    return {"text": match.name, "account": match.account, **end_document(match.column)}
 
 
 def _trace(trace: Trace) -> Document:
@@ -60,7 +60,7 @@ def _trace(trace: Trace) -> Document:
         "facts": _facts(trace.facts),
         "indirect_facts": _facts(uses),
         "retired": _facts(trace.retired),
-        "frontier": [_end(column) for column in trace.frontier],
+        "frontier": [end_document(column) for column in trace.frontier],
         "cut": trace.cut,
         "coverage": trace.coverage,
     }
@@ -136,12 +136,8 @@ def _facts(facts: dict[Pair, Facts]) -> list[Document]:
 
 
 def _fact(pair: Pair, facts: Facts) -> Document:
-    return {"source": _end(pair[0]), "target": _end(pair[1]), **msgspec.structs.asdict(facts)}
-
-
-def _end(column: Column) -> Document:
     return {
-        "name": list(column.dataset.parts),
-        "space": column.dataset.space.value,
-        "column": None if column.name == WHOLE else column.name,
+        "source": end_document(pair[0]),
+        "target": end_document(pair[1]),
+        **msgspec.structs.asdict(facts),
     }

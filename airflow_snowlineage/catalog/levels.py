@@ -10,7 +10,7 @@ import msgspec
 
 from airflow_snowlineage.catalog.answers import Facts, Pair, Shown, Trace, Writer
 from airflow_snowlineage.catalog.facts import pair_order, strongest
-from airflow_snowlineage.lineage.graph import table_level
+from airflow_snowlineage.lineage.graph import table_level, whole_of
 from airflow_snowlineage.lineage.model import WHOLE, Column
 
 _Answer = TypeVar("_Answer", bound=Trace | Shown)
@@ -27,19 +27,19 @@ def by_table(answer: _Answer) -> _Answer:
     retired = _merged(answer.retired)
     return msgspec.structs.replace(
         answer,
-        start=msgspec.structs.replace(answer.start, column=_whole(answer.start.column)),
+        start=msgspec.structs.replace(answer.start, column=whole_of(answer.start.column)),
         indirect={
             (read, table): uses[read, Column(table, WHOLE)] for read, table in graph.indirect
         },
         retired={pair: facts for pair, facts in retired.items() if pair not in graph.edges},
-        frontier=tuple(dict.fromkeys(map(_whole, answer.frontier))),
+        frontier=tuple(dict.fromkeys(map(whole_of, answer.frontier))),
     )
 
 
 def _merged(facts: Mapping[Pair, Facts]) -> dict[Pair, Facts]:
     groups = defaultdict(list)
     for (source, target), fact in facts.items():
-        groups[_whole(source), _whole(target)].append(fact)
+        groups[whole_of(source), whole_of(target)].append(fact)
     return {pair: _merge(groups[pair]) for pair in sorted(groups, key=pair_order)}
 
 
@@ -54,7 +54,3 @@ def _merge(group: Sequence[Facts]) -> Facts:
         first_seen=min(facts.first_seen for facts in group),
         tasks=tuple(tasks.values()),
     )
-
-
-def _whole(column: Column) -> Column:
-    return Column(column.dataset, WHOLE)

@@ -18,9 +18,9 @@ from airflow_snowlineage.catalog.times import spell_time
 from airflow_snowlineage.catalog.viewpoint import Viewpoint
 from airflow_snowlineage.lineage.model import Graph, Sources
 from airflow_snowlineage.settings import Settings
+from airflow_snowlineage.store.accounts import StoredAccount, list_accounts
 from airflow_snowlineage.store.attempts import list_attempts, list_queries, progress
 from airflow_snowlineage.store.graph import runs, sightings
-from airflow_snowlineage.store.graph.runs import AccountState
 from airflow_snowlineage.store.graph.sightings import Sighting
 from airflow_snowlineage.store.records import WAITING, Attempt, QueryState, Scope, StoredQuery
 
@@ -69,7 +69,7 @@ def show(
 
     gaps = {each.attempt.id: each.gap for each in loose if each.gap}
     counts = Counter(query.state for query in queries)
-    accounts = runs.account_states(view.conn)
+    accounts = {account.key: account for account in list_accounts(view.conn)}
     latest_by = None
     if any(each.waiting for each in loose):
         latest_by = progress(view.conn, run, settings, datetime.now(UTC)).latest_by
@@ -129,7 +129,7 @@ def _listed_run(view: Viewpoint, scope: Scope) -> tuple[Scope, list[Attempt]]:
 def _awaited(
     attempts: Sequence[Attempt],
     queries: Sequence[StoredQuery],
-    accounts: Mapping[str, AccountState],
+    accounts: Mapping[str, StoredAccount],
     latest_by: datetime | None,
 ) -> str:
     counts = Counter(query.state for query in queries)
@@ -215,7 +215,7 @@ def _most_telling(queries: Sequence[StoredQuery], limit: int | None) -> list[Sto
     return [query for query in queries if query.query_id in kept]
 
 
-def _snowsight_url(query: StoredQuery, account: AccountState | None) -> str | None:
+def _snowsight_url(query: StoredQuery, account: StoredAccount | None) -> str | None:
     if not (account and account.organization and account.name):
         return None
     organization, name, query_id = (

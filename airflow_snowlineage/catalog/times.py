@@ -6,6 +6,7 @@ import re
 from datetime import UTC, date, datetime, time, timedelta
 
 from airflow_snowlineage.errors import InputError
+from airflow_snowlineage.history.timestamps import in_utc
 from airflow_snowlineage.lineage.timeline import UNKNOWN_TIME
 
 When = datetime | date | str
@@ -40,10 +41,6 @@ def to_time(when: When, *, end_of_day: bool = False) -> datetime:
     if isinstance(when, date | str):
         return parse_time(str(when), end_of_day=end_of_day)
     raise InputError(f"{when!r:.80} is not a time. Give a datetime, a date, or text such as '6h'.")
-
-
-def in_utc(moment: datetime) -> datetime:
-    return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
 
 
 def spell_time(moment: datetime) -> str:

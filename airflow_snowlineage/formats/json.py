@@ -15,7 +15,9 @@ def graph_document(graph: Graph) -> dict[str, Any]:
     object_edges = []
     for (source, target), evidence in graph.edges.items():
         if WHOLE in (source.name, target.name):
-            object_edges.append({"source": _end(source), "target": _end(target), **_why(evidence)})
+            object_edges.append(
+                {"source": end_document(source), "target": end_document(target), **_why(evidence)}
+            )
         else:
             edges.setdefault((_path(source), _path(target)), evidence)
     return {
@@ -36,7 +38,7 @@ def graph_document(graph: Graph) -> dict[str, Any]:
         ],
         "object_edges": object_edges,
         "indirect": [
-            {"source": _end(source), "target": _end(Column(target, WHOLE))}
+            {"source": end_document(source), "target": end_document(Column(target, WHOLE))}
             for source, target in graph.indirect
         ],
     }
@@ -62,7 +64,8 @@ def _path(column: Column) -> tuple[str, ...]:
     return (*column.dataset.parts, column.name)
 
 
-def _end(column: Column) -> dict[str, Any]:
+def end_document(column: Column) -> dict[str, Any]:
+    """One end of an edge: a column, or a whole object."""
     return {
         "name": list(column.dataset.parts),
         "space": column.dataset.space.value,

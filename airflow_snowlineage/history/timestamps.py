@@ -49,8 +49,7 @@ _SPELLINGS = (
 def parse_timestamp(text: str) -> datetime:
     """The instant in UTC. A time that names no zone is taken to be in UTC."""
     try:
-        moment = _parse(" ".join(text.split()))
-        return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+        return in_utc(_parse(" ".join(text.split())))
     except (ValueError, OverflowError):
         # Reading 31/01 the other way round would hide that 01/02 in the same file is misread.
         why = " (with slashes, the month comes first)" if re.match(r"\d\d/", text) else ""
@@ -58,6 +57,10 @@ def parse_timestamp(text: str) -> datetime:
             f"{text[:_LONGEST]!r} is not a timestamp{why}. A spreadsheet may have changed it: "
             "write it like 2026-01-31 09:00:00.000 +0000."
         ) from None
+
+
+def in_utc(moment: datetime) -> datetime:
+    return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
 
 
 def _parse(text: str) -> datetime:

@@ -99,11 +99,11 @@ def table_level(graph: Graph) -> Graph:
     """One edge for each pair of datasets, between their WHOLE columns."""
     edges: dict[_Pair, Evidence] = {}
     for (source, target), evidence in graph.edges.items():
-        _keep_strongest(edges, (_whole(source), _whole(target)), evidence)
+        _keep_strongest(edges, (whole_of(source), whole_of(target)), evidence)
     indirect = {
-        (_whole(column), target)
+        (whole_of(column), target)
         for column, target in graph.indirect
-        if (_whole(column), Column(target, WHOLE)) not in edges
+        if (whole_of(column), Column(target, WHOLE)) not in edges
     }
     return Graph(
         graph.sources,
@@ -247,5 +247,5 @@ def _sorted_edges(edges: dict[_Pair, Evidence]) -> dict[_Pair, Evidence]:
     return {pair: edges[pair] for pair in sorted(edges)}
 
 
-def _whole(column: Column) -> Column:
+def whole_of(column: Column) -> Column:
     return Column(column.dataset, WHOLE)

@@ -76,7 +76,7 @@ class Row(Struct, gc=False):
     session_id: str = ""
 
 
-_JSON_COLUMNS = (
+JSON_COLUMNS = (
     "OBJECTS_MODIFIED",
     "DIRECT_OBJECTS_ACCESSED",
     "BASE_OBJECTS_ACCESSED",
@@ -95,7 +95,7 @@ def parse_row(values: Mapping[str, object]) -> Row:
     if at is not None and not (isinstance(at, datetime) and at.tzinfo):
         raise InputError(f"QUERY_START_TIME is {at!r}. It must be a time with a time zone.")
     row = Row(_word(get("QUERY_ID")), at)
-    cells = tuple(map(get, _JSON_COLUMNS))
+    cells = tuple(map(get, JSON_COLUMNS))
     if not _read_plain_json(row, cells):
         _read_any_json(row, cells)
     if parent := get("PARENT_QUERY_ID"):
@@ -140,9 +140,9 @@ def _read_plain_json(row: Row, cells: tuple[Any, ...]) -> bool:
 
 
 def _read_any_json(row: Row, cells: tuple[Any, ...]) -> None:
-    parsed = list(map(_parsed, _JSON_COLUMNS, cells))
+    parsed = list(map(_parsed, JSON_COLUMNS, cells))
     row.truncated = remove_cuts(parsed)
-    modified, direct, base, row.ddl = map(_typed, _JSON_COLUMNS, parsed)
+    modified, direct, base, row.ddl = map(_typed, JSON_COLUMNS, parsed)
     row.modified, row.direct_accessed = modified or [], direct
     row.base_accessed = direct if base == direct else base
 

@@ -87,6 +87,7 @@ outbox_schemas = Table(
 )
 
 _ORDER = (outbox.c.ended_at, outbox.c.attempt_id, outbox.c.position)
+_IS_UNQUEUED = attempts.c.revision != func.coalesce(outbox_revisions.c.revision, 0)
 
 
 class State(StrEnum):
@@ -136,11 +137,10 @@ class Problem(Struct, frozen=True):
 
 def unqueued_attempts(conn: Connection) -> list[Attempt]:
     """Settled attempts whose lineage has changed since it was queued, oldest first."""
-    is_new = attempts.c.revision != func.coalesce(outbox_revisions.c.revision, 0)
     find = (
         select(attempts)
         .outerjoin(outbox_revisions)
-        .where(attempts.c.settled_at.is_not(None), is_new)
+        .where(attempts.c.settled_at.is_not(None), _IS_UNQUEUED)
         .order_by(attempts.c.started_at, attempts.c.id)
     )
     return [to_attempt(row) for row in conn.execute(find)]
@@ -237,11 +237,10 @@ def undelivered_attempts() -> Select[Any]:
     """
     tried = outbox.alias()
     has_unsent = exists().where(outbox.c.attempt_id == attempts.c.id, outbox.c.state != State.SENT)
-    is_unqueued = attempts.c.revision != func.coalesce(outbox_revisions.c.revision, 0)
     return (
         select(attempts.c.id)
         .outerjoin(outbox_revisions)
-        .where(exists().where(tried.c.tried_at.is_not(None)), has_unsent | is_unqueued)
+        .where(exists().where(tried.c.tried_at.is_not(None)), has_unsent | _IS_UNQUEUED)
         .correlate(None)
     )
 

@@ -16,6 +16,7 @@ from airflow_snowlineage.catalog.answers import Match, Trace, UnresolvedNameErro
 from airflow_snowlineage.catalog.catalog import Catalog
 from airflow_snowlineage.catalog.documents import Document, match_document, to_document
 from airflow_snowlineage.errors import InputError
+from airflow_snowlineage.lineage.graph import whole_of
 from airflow_snowlineage.lineage.model import WHOLE, Column, Dataset, Graph, Sources, Space
 from airflow_snowlineage.lineage.names import spell
 from airflow_snowlineage.ui.readers import ReadersCatalog
@@ -105,9 +106,7 @@ class _Walker:
         """The tables at the graph's rim that have more beyond them, and on which side."""
         done = {(trace.start.column, trace.direction) for trace in traces}
         rim = dict.fromkeys(
-            (Column(column.dataset, WHOLE), trace.direction)
-            for trace in traces
-            for column in trace.frontier
+            (whole_of(column), trace.direction) for trace in traces for column in trace.frontier
         )
         found = []
         for count, (table, direction) in enumerate(end for end in rim if end not in done):

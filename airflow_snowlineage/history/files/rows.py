@@ -7,17 +7,12 @@ from collections.abc import Callable, Iterator, Mapping
 from airflow_snowlineage.history.files.export import Export, read_export
 from airflow_snowlineage.history.files.records import Layout, Problem
 from airflow_snowlineage.history.timestamps import parse_timestamp
-from airflow_snowlineage.lineage.rows import Row, parse_row
+from airflow_snowlineage.lineage.rows import JSON_COLUMNS, Row, parse_row
 
 ACCESS_HISTORY = Layout(
     "ACCESS_HISTORY",
     needs=[("OBJECTS_MODIFIED", "OBJECT_MODIFIED_BY_DDL")],
-    json_columns=(
-        "DIRECT_OBJECTS_ACCESSED",
-        "BASE_OBJECTS_ACCESSED",
-        "OBJECTS_MODIFIED",
-        "OBJECT_MODIFIED_BY_DDL",
-    ),
+    json_columns=JSON_COLUMNS,
     columns=(
         "QUERY_ID",
         "QUERY_START_TIME",

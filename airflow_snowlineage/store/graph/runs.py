@@ -15,7 +15,7 @@ from airflow_snowlineage.store.graph.flows import Accounts, read_flows
 from airflow_snowlineage.store.graph.sightings import each_of_attempts
 from airflow_snowlineage.store.graph.tables import stale_runs
 from airflow_snowlineage.store.records import Attempt, QueryState, Scope
-from airflow_snowlineage.store.schema import accounts, attempts, queries, upsert
+from airflow_snowlineage.store.schema import attempts, queries, upsert
 
 EXPIRED = "a statement never appeared in ACCESS_HISTORY"
 
@@ -35,13 +35,6 @@ class Loose(NamedTuple):
     @property
     def waiting(self) -> bool:
         return self.attempt.settled_at is None
-
-
-class AccountState(NamedTuple):
-    organization: str | None
-    name: str | None
-    served_at: datetime | None
-    error: str | None
 
 
 def loose_attempts(conn: Connection, scope: Scope) -> list[Loose]:
@@ -70,11 +63,6 @@ def run_ids(conn: Connection, scope: Scope, as_of: datetime | None = None) -> li
     if as_of:
         query = query.where(attempts.c.started_at <= as_of)
     return list(conn.scalars(query.order_by(func.min(attempts.c.started_at), attempts.c.run_id)))
-
-
-def account_states(conn: Connection) -> dict[str, AccountState]:
-    query = select(accounts.c.key, *(accounts.c[name] for name in AccountState._fields))
-    return {key: AccountState(*state) for key, *state in conn.execute(query)}
 
 
 def flows_of_run(conn: Connection, dag_id: str, run_id: str) -> list[Flow]:
