@@ -19,9 +19,6 @@ _Command = TypeVar("_Command", bound=Callable[..., Any])
 
 _STDOUT = "snowlineage.stdout"
 
-GRAPH_FORMATS = ("mermaid", "json", "csv", "html")
-"""The formats that ``render_graph`` writes."""
-
 
 def to_option(*formats: str) -> Callable[[_Command], _Command]:
     """``--to``, with the first of the formats as its default."""
@@ -95,14 +92,9 @@ def tell(message: str) -> None:
 
 
 def render_graph(
-    graph: Graph,
-    to: str,
-    *,
-    level: str | None = None,
-    show_indirect: bool = False,
-    title: str = "Column lineage",
+    graph: Graph, to: str, *, level: str | None = None, show_indirect: bool = False
 ) -> str:
-    """The graph in one of GRAPH_FORMATS. Only that format's module is imported."""
+    """The graph as mermaid, json, csv or html. Only that format's module is imported."""
     if to == "mermaid":
         from airflow_snowlineage.formats.mermaid import draw
 
@@ -124,7 +116,7 @@ def render_graph(
         return to_csv(graph, show_indirect)
     from airflow_snowlineage.formats.html import to_html
 
-    return to_html(graph, title)
+    return to_html(graph, "Column lineage")
 
 
 def check_output(output: Path | None, inputs: Iterable[str] = ()) -> None:

@@ -36,7 +36,6 @@ class Outcome(Struct, frozen=True, kw_only=True):
     started_at: datetime
     ended_at: datetime | None
     transaction: Transaction | None = None
-    tag: str | None = None
 
     @property
     def succeeded(self) -> bool:
@@ -69,5 +68,4 @@ def parse_outcome(values: Mapping[str, Any]) -> Outcome:
         started_at=values["START_TIME"].astimezone(UTC),
         ended_at=values["END_TIME"] and values["END_TIME"].astimezone(UTC),
         transaction=Transaction(transaction) if transaction else None,
-        tag=values.get("TAG"),
     )
