@@ -48,15 +48,21 @@ def settle_ready(store: Store, settings: Settings, now: datetime) -> int:
     if lost:
         with store.writing(alone=True) as conn:
             settling.abandon_lost(conn, lost, settings, now)
-    for _ in range(2):  # An attempt that is found to inherit a table is derived once more.
-        with store.reading() as conn:
-            stale = settling.stale_attempts(conn)
-        for group in _groups(stale):
-            _derive(store, group, served, settings)
-
+    if _derive_stale(store, served, settings):
+        _derive_stale(store, served, settings)  # Those that were found to inherit a table.
     settled = _settle(store, served, settings, now)
-    # An attempt that inherits a table may have been waiting for one of those.
-    return settled and settled + _settle(store, served, settings, now)
+    if settled:
+        settled += _settle(store, served, settings, now)  # Heirs that waited for those.
+    return settled
+
+
+def _derive_stale(store: Store, served: Mapping[str, StoredAccount], settings: Settings) -> bool:
+    """Returns whether any attempt was stale."""
+    with store.reading() as conn:
+        stale = settling.stale_attempts(conn)
+    for group in _groups(stale):
+        _derive(store, group, served, settings)
+    return bool(stale)
 
 
 def _settle(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection
 from datetime import datetime
+from functools import cache
 from typing import NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, and_, exists, func, select, update
@@ -120,6 +121,7 @@ def ready_attempts(
     ]
 
 
+@cache
 def _awaits_earlier_tasks() -> ColumnElement[bool]:
     """Half of a table's history could give false edges, and a catalog keeps those for good."""
     earlier = attempts.alias()
