@@ -52,7 +52,8 @@ class Writer:
         self._last_header: Report | None = None
         self._url: URL | None = None
         self._store: Store | None = None
-        self._prepared: SimpleQueue[bool] | None = SimpleQueue()
+        self._prepared: SimpleQueue[bool] = SimpleQueue()
+        self._has_waited = False
         # None says that there is news. A queue asks for a write now, and takes the outcome.
         self._inbox: SimpleQueue[SimpleQueue[bool] | None] = SimpleQueue()
         self._stopping = False
@@ -65,18 +66,16 @@ class Writer:
             _import_store(postgres=bool(self._settings.store_conn_id))
         self._patience -= time.thread_time() - began
         run = contextvars.copy_context().run
-        threading.Thread(
-            target=run, args=(self._work, self._prepared), name="snowlineage", daemon=True
-        ).start()
+        threading.Thread(target=run, args=(self._work,), name="snowlineage", daemon=True).start()
 
     def wait_until_prepared(self) -> None:
         """Hold the task's code while the thread may be asking Airflow's supervisor.
 
         A child process started meanwhile would inherit the channel's lock held, or share it.
         """
-        prepared, self._prepared = self._prepared, None
-        if prepared is not None:
-            self._wait(prepared, _MOST_FOR_LOOKUP)
+        has_waited, self._has_waited = self._has_waited, True
+        if not has_waited:
+            self._wait(self._prepared, _MOST_FOR_LOOKUP)
 
     def nudge(self) -> None:
         self._inbox.put(None)
@@ -102,9 +101,9 @@ class Writer:
         finally:
             self._patience -= time.monotonic() - started
 
-    def _work(self, prepared: SimpleQueue[bool]) -> None:
+    def _work(self) -> None:
         self._try(self._prepare)
-        prepared.put(True)
+        self._prepared.put(True)
         waiting: list[SimpleQueue[bool]] = []
         while True:
             while not self._inbox.empty():
