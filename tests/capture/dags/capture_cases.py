@@ -118,7 +118,8 @@ class WritesOnKill(BaseOperator):
 class WritesAroundDeferral(BaseOperator):
     def execute(self, context):
         hook().run(WRITE)
-        self.defer(trigger=TimeDeltaTrigger(timedelta(0)), method_name="resume")
+        # Airflow fails a task that is queued again before its scheduler has seen this process end.
+        self.defer(trigger=TimeDeltaTrigger(timedelta(seconds=20)), method_name="resume")
 
     def resume(self, context, event):
         hook().run(WRITE)
