@@ -73,8 +73,9 @@ def test_quotes_in_a_tag_stay_text(project, sandbox):
     assert json.loads(tags(sandbox)["customers"]) == json.loads(tag) | {"tag": "finance"}
 
 
-def test_outside_airflow_dbt_tags_as_it_always_did(project, sandbox):
-    project.dbt("run", "--select", "customers", "mailing_list")
+@pytest.mark.parametrize("env", [{}, {"DBT_QUERY_TAG": ""}], ids=["no_airflow", "no_provider"])
+def test_with_no_task_tag_dbt_tags_as_it_always_did(project, sandbox, env):
+    project.dbt("run", "--select", "customers", "mailing_list", **env)
     assert (tags(sandbox)["customers"], tags(sandbox)["mailing_list"]) == ("finance", "shop")
 
 

@@ -11,7 +11,8 @@ from cosmos.constants import InvocationMode
 from airflow_snowlineage import collector_dag
 
 PROJECTS = Path(os.environ["DBT_PROJECTS"])
-TAG = {"DBT_QUERY_TAG": "{{ macros.snowlineage.query_tag(ti) }}"}
+QUERY_TAG = "{{ macros.snowlineage.query_tag(ti) if macros.snowlineage is defined else '' }}"
+TAG = {"DBT_QUERY_TAG": QUERY_TAG}
 
 
 def cosmos_dag(name, mode, env):
