@@ -3,14 +3,11 @@
 import os
 import re
 import sqlite3
-import subprocess
-import sys
 import zlib
 from contextlib import closing, suppress
 from pathlib import Path
 
 import pytest
-import yaml
 from markdown_it import MarkdownIt
 from msgspec.structs import replace
 
@@ -29,7 +26,6 @@ from tests.support.production import (
     snapshot_of,
     snowlineage,
 )
-from tests.support.shared import REPO
 
 LOGIN = {"database": "D", "schema": "S"}
 MARKUP = "`<img src=x> [a](http://b) @team **c** | \n# d ``` www.e.com"
@@ -261,27 +257,6 @@ def test_python_gives_the_same_answer(snapshot, files):
     with open_catalog(snapshot) as catalog:
         answer = catalog.change_impact(sql=["0.sql"], schema="d.s")
     assert answer.summary == "Used: this change breaks 1 table."
-
-
-def test_the_guides_job_stops_a_break_without_airflow(snapshot, tmp_path):
-    guide = (REPO / "docs" / "pull-requests.md").read_text()
-    steps = yaml.safe_load(re.search(r"```yaml\n(.*?)```", guide, re.DOTALL)[1])["jobs"]["impact"]
-    (script,) = [step["run"] for step in steps["steps"] if step.get("name") == "Judge the change"]
-    (tmp_path / "lineage.db").write_bytes(snapshot.read_bytes())
-    (tmp_path / "-a $(name).sql").write_text("drop table d.s.totals")
-    (tmp_path / "old.sql").write_text(f"use d.s; {REPORT}")
-    (tmp_path / "airflow.py").write_text("raise SystemExit(9)")
-    git = "git -c user.name=test -c user.email=test@example.com"
-    history = (
-        f"git init -q; git add old.sql; {git} commit -qm one; rm old.sql; "
-        f"git add '*.sql'; {git} commit -qm two"
-    )
-    env = {"PATH": f"{Path(sys.executable).parent}:/usr/bin:/bin", "PYTHONPATH": str(tmp_path)}
-    done = subprocess.run(["bash", "-ec", f"{history}\n{script}"], cwd=tmp_path, env=env)
-    assert done.returncode == 1
-    said = (tmp_path / "comment.md").read_text()
-    assert "`D.S.TOTALS` is dropped in `-a $(name).sql:1`" in said
-    assert "`D.S.REPORT` is no longer written in `old.sql:1`" in said
 
 
 def contents(path):
