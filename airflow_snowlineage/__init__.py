@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from airflow_snowlineage.sensors.access_history import AccessHistorySensor
     from airflow_snowlineage.store.records import Scope
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "AccessHistorySensor",

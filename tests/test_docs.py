@@ -46,7 +46,7 @@ def test_each_command_has_an_example_and_its_options_are_on_its_page(name):
     assert not [names for names in options if not any(name in text for name in names)]
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*PAGES, REPO / "CHANGELOG.md"], ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(), flags=re.DOTALL)
     broken = []
@@ -60,3 +60,10 @@ def test_links_lead_somewhere(page):
 def test_the_readme_lists_every_page():
     readme = PAGES[0].read_text()
     assert not [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme]
+
+
+def test_the_recipes_and_the_changelog_name_this_version():
+    text = "\n".join(page.read_text() for page in PAGES)
+    named = re.findall(r"airflow[_-]snowlineage(?:-|\[postgres\]==)(\d+(?:\.\d+)+)", text)
+    newest = re.search(r"^## (.+)", (REPO / "CHANGELOG.md").read_text(), re.MULTILINE)[1]
+    assert set(named) == {newest} == {airflow_snowlineage.__version__}
