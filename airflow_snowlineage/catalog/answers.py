@@ -70,6 +70,10 @@ class PossibleLink(Struct, frozen=True):
     target: Dataset
     task: Writer
 
+    def could_carry(self, column: Column) -> bool:
+        is_read = not self.columns or column.name in (WHOLE, *self.columns)
+        return column.dataset == self.source and is_read
+
 
 class Trace(Struct, frozen=True):
     """The answer of ``upstream`` and ``downstream``."""
@@ -132,6 +136,14 @@ class Rerun(Struct, frozen=True):
     """The Assets among its task's outlets. None if those are not on record."""
     ended_at: datetime | None = None
     """When the try that took it in ended."""
+    possible: bool = False
+    """The data reached it only by a possible link, or by a row that was cut short."""
+    reason: str = ""
+    """Why it must run though it took in no bad data. It then has no ``moves``."""
+    needs: tuple[Writer, ...] = ()
+    """A new try is safe only if these get one too."""
+    blocked: str = ""
+    """Why no new try is safe."""
 
     @property
     def read(self) -> tuple[Dataset, ...]:
@@ -150,7 +162,10 @@ class Reruns(Struct, frozen=True):
     graph: Graph
     """The way the data went."""
     cut: bool
+    """The graph is cut. The list of tasks never is."""
     coverage: Coverage
+    gaps: tuple[str, ...] = ()
+    """Why tasks may be missing from the list."""
 
     @property
     def start(self) -> Match:

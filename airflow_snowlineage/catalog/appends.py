@@ -19,8 +19,8 @@ Appends = list[tuple[Dataset, bool]]
 
 def appends_of(conn: Connection, attempt_ids: Collection[int]) -> dict[int, Appends]:
     shapes: dict[int, dict[str, Shape]] = defaultdict(dict)
-    for id_, _, statement in statements_of_attempts(conn, attempt_ids):
-        shapes[id_][statement.query_id] = statement.shape
+    for each in statements_of_attempts(conn, attempt_ids):
+        shapes[each.attempt_id or 0][each.statement.query_id] = each.statement.shape
     return {
         id_: [found for writes in by_account.values() for found in _appends(writes, shapes[id_])]
         for id_, by_account in writes_of_attempts(conn, attempt_ids).items()
@@ -39,6 +39,8 @@ def _appends(
         shape = shapes.get(write.query_ids[-1], Shape()) if write.query_ids else Shape()
         # A CREATE TABLE IF NOT EXISTS made its table once, and would leave it as it is next time.
         is_made_once = shape.ddl and shape.ddl.action is Action.CREATE and table not in dropped
+        if is_made_once and flow.edges and dict(flow.kinds).get(table) == "table":
+            yield table, False
         if table in emptied or is_made_once:
             continue
         keeps_values = any(edge.source == edge.target for edge in flow.edges)

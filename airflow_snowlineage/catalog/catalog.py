@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import UTC, date, datetime
 from os import PathLike
@@ -105,12 +105,17 @@ class Catalog:
         *,
         account: str | None = None,
         limit: int = RERUN_EDGE_LIMIT,
+        fixed_at: Mapping[str, datetime] | None = None,
     ) -> Reruns:
-        """The task instances that took in its data from a time on, in the order to rerun them."""
+        """The task instances that took in its data from a time on, in the order to rerun them.
+
+        :param fixed_at: For each ``DB.SCHEMA.TABLE`` that has been put right, when it was.
+        """
         _check_counts(limit=limit)
         with self._view() as view:
             require_runs(view.conn)
-            return reruns(view, view.resolve(name, account), to_time(since), limit)
+            starts = view.resolve(name, account)
+            return reruns(view, starts, to_time(since), limit, self._settings, fixed_at or {})
 
     def explore(
         self,

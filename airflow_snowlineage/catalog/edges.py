@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from airflow_snowlineage.catalog.answers import EdgeInfo, Writer, each_task_once
 from airflow_snowlineage.catalog.visible import VisibleGraph, recency, survives
+from airflow_snowlineage.lineage import model
 from airflow_snowlineage.lineage.graph import build_graph, strongest
 from airflow_snowlineage.lineage.model import (
     SHOWN,
@@ -50,10 +51,14 @@ def edge_info(
 
 
 def writer_of(write: WriteSummary) -> Writer:
-    label = write.label or None
-    if not write.dag_id:
-        return Writer(None, None, None, -1, write.user or None, write.role or None, label)
-    return Writer(write.dag_id, write.task_id, write.run_id, write.map_index, label=label)
+    return to_writer(write.writer)
+
+
+def to_writer(who: model.Writer) -> Writer:
+    label = who.label or None
+    if not who.dag_id:
+        return Writer(None, None, None, -1, who.user or None, who.role or None, label)
+    return Writer(who.dag_id, who.task_id, who.run_id, who.map_index, label=label)
 
 
 class WrittenEdges:

@@ -69,6 +69,9 @@ class Impact(Struct, frozen=True):
     unknown: tuple[str, ...]
     """Why a use could have been missed."""
     days: Days
+    possible_tables: tuple[Dataset, ...] = ()
+    possible_readers: tuple[Reading, ...] = ()
+    """What it also reaches if a write that selects it also filters or joins on it."""
 
     @property
     def starts(self) -> tuple[Match, ...]:
@@ -132,6 +135,10 @@ def impact(
     tasks = usage.make_tasks(view, _writes(trace, dependents), readers)
     own = {dataset_id(start.account, start.column.dataset) for start in starts}
     writes = view.current_writes(own).values()
+    written = {target.dataset for _, target in trace.facts}
+    further = _further(view, accounts[0], written, trace, limit) if columns else set()
+    certain = {(own.reader, own.dataset) for own in readers}
+    maybe = reads.readers_of(Column(dataset, WHOLE) for dataset in further)
     return Impact(
         verdict=verdict,
         summary=_summary(verdict, trace, dependents, readers, tasks, reads.days),
@@ -141,7 +148,24 @@ def impact(
         writers=usage.last_writes(view, (write for some in writes for write in some)),
         unknown=unknown,
         days=reads.days,
+        possible_tables=tuple(sorted(further - dependents - kinds.keys())),
+        possible_readers=tuple(own for own in maybe if (own.reader, own.dataset) not in certain),
     )
+
+
+def _further(
+    view: VisibleGraph, account: str, written: Iterable[Dataset], trace: Trace, limit: int
+) -> set[Dataset]:
+    """Return the tables whose rows a column may decide, and all that those feed.
+
+    ACCESS_HISTORY cannot show that a column which a write selects also filters or joins.
+    """
+    tables = [own for own in sorted(written) if not is_view(trace.graph.kinds[own])]
+    if not tables:
+        return set()
+    starts = [Match.of(account, Column(table, WHOLE)) for table in tables]
+    walk = Walk(view, starts, Sources.COMBINED, upstream=False, limit=limit, past_filters=True)
+    return {*tables, *(target.dataset for _, target in (*walk.edges, *walk.filters))}
 
 
 def blind_spots(
@@ -239,6 +263,10 @@ def _document(answer: Impact) -> Document:
         "readers": list(map(usage.reading_document, answer.readers)),
         "tasks": list(map(usage.task_document, answer.tasks)),
         "writers": list(map(usage.write_document, answer.writers)),
+        "possible": {
+            "tables": list(map(name_of, answer.possible_tables)),
+            "readers": list(map(usage.reading_document, answer.possible_readers)),
+        },
         **members(answer.trace),
     }
 
@@ -254,6 +282,10 @@ def _rows(answer: Impact, show_indirect: bool) -> Iterator[Sequence[str]]:
     for own in answer.readers:
         last = own.last_read.isoformat()
         yield "read", name_of(own.dataset), "", own.reader.name, str(own.queries), last
+    yield from (("possibly feeds", "", name_of(own), "", "", "") for own in answer.possible_tables)
+    for own in answer.possible_readers:
+        last = own.last_read.isoformat()
+        yield "possibly read", name_of(own.dataset), "", own.reader.name, str(own.queries), last
 
 
 @sections.register
@@ -281,6 +313,14 @@ def _text(answer: Impact, layout: Layout) -> Iterator[Section]:
     )
     yield from (filtering, feeds) if _only_filtered_by(answer.trace) else (feeds, filtering)
     yield titled("Readers:", usage.reading_lines(answer.readers, layout))
+    unread = set(answer.possible_tables) - {own.dataset for own in answer.possible_readers}
+    yield titled(
+        "Possibly also, if a write that selects it filters or joins on it too:",
+        [
+            *(Line(name_of(table)) for table in sorted(unread)),
+            *usage.reading_lines(answer.possible_readers, layout),
+        ],
+    )
     yield titled("Tasks:", map(usage.task_line, answer.tasks))
     yield titled("Written by:", (usage.write_line(own, layout) for own in answer.writers))
     yield [Line(reason, style="yellow") for reason in answer.unknown]

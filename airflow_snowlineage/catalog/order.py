@@ -23,7 +23,7 @@ from airflow_snowlineage.lineage.names import name_of
 from airflow_snowlineage.lineage.statements import Shape
 from airflow_snowlineage.store.dags import dag_tasks
 from airflow_snowlineage.store.records import WAITING, DagTask, QueryState
-from airflow_snowlineage.store.schema import AWAITS_READS, attempts, batches, queries
+from airflow_snowlineage.store.schema import AWAITS_READS, attempts, batches, queries, shapes
 from airflow_snowlineage.store.statements import statements_of_attempts
 from airflow_snowlineage.store.task_reads import reads_of_attempts
 
@@ -245,11 +245,11 @@ def _read_runs(conn: Connection, dag_id: str) -> list[_Run]:
             tasks[id_].is_waiting |= bool(awaits) or state in WAITING
             tasks[id_].has_gap |= state == QueryState.EXPIRED
             tasks[id_].has_failed |= state in {QueryState.FAILED, QueryState.ROLLED_BACK}
-    timed = [
-        (s.at, id_, account, s) for id_, account, s in statements_of_attempts(conn, tasks) if s.at
-    ]
-    for at, id_, account, statement in sorted(timed, key=lambda each: each[0]):
-        tasks[id_].ran(account, statement.shape, at)
+    for account in conn.scalars(select(shapes.c.account).distinct()).all():
+        stored = statements_of_attempts(conn, tasks, account)
+        for each in sorted(stored, key=lambda each: each.statement.moment):
+            if each.attempt_id and each.statement.at:
+                tasks[each.attempt_id].ran(account, each.statement.shape, each.statement.at)
     for read in reads_of_attempts(conn, tasks):
         tasks[read.attempt_id].read((read.account, read.dataset), read.first_read)
     return list(runs.values())

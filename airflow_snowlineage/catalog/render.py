@@ -135,9 +135,14 @@ def _reruns(reruns: Reruns) -> Document:
                 "appends": [dataset.parts for dataset in rerun.appends],
                 "appends_in_doubt": [dataset.parts for dataset in rerun.appends_in_doubt],
                 "assets": rerun.assets,
+                "possible": rerun.possible,
+                "reason": rerun.reason or None,
+                "needs": rerun.needs,
+                "blocked": rerun.blocked or None,
             }
             for rerun in reruns.tasks
         ],
+        "gaps": reruns.gaps,
         **graph_document(reruns.graph),
         "cut": reruns.cut,
         "coverage": reruns.coverage,
@@ -273,7 +278,10 @@ def _found_rows(found: Found, show_indirect: bool) -> Iterable[Sequence[str]]:
 
 @rows.register
 def _rerun_rows(reruns: Reruns, show_indirect: bool) -> Iterator[Sequence[str]]:
-    yield "order", "dag_id", "run_id", "task_id", "map_index", "at", "presumed", "read", "wrote"
+    yield (
+        *("order", "dag_id", "run_id", "task_id", "map_index", "at", "presumed", "read", "wrote"),
+        *("possible", "reason", "blocked"),
+    )
     for order, rerun in enumerate(reruns.tasks, start=1):
         task = rerun.task
         yield (
@@ -283,6 +291,9 @@ def _rerun_rows(reruns: Reruns, show_indirect: bool) -> Iterator[Sequence[str]]:
             rerun.at.isoformat(),
             str(rerun.presumed).lower(),
             *(", ".join(map(name_of, datasets)) for datasets in (rerun.read, rerun.wrote)),
+            str(rerun.possible).lower(),
+            rerun.reason,
+            rerun.blocked,
         )
 
 

@@ -1,317 +1,407 @@
-"""Follow bad data forward in time, to the task instances that took it in.
-
-First the walk gathers every edge that data could have taken since it went bad. Then those edges
-are gone through in order of time, since a task that ran before its source went bad took none in.
-"""
+"""What to rerun: read the statements that bad data could have reached, and list their tasks."""
 
 from __future__ import annotations
 
-import heapq
-from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace as replace_fields
 from datetime import UTC, datetime, timedelta
-from itertools import accumulate
-from typing import NamedTuple
+from functools import cache
 
 from msgspec.structs import replace
 
-from airflow_snowlineage.catalog.answers import Rerun, Reruns, Writer, counted
+from airflow_snowlineage.catalog.answers import Rerun, Reruns, counted, listed
 from airflow_snowlineage.catalog.appends import appends_of
 from airflow_snowlineage.catalog.coverage import cover
-from airflow_snowlineage.catalog.edges import writer_of
-from airflow_snowlineage.catalog.visible import StoredEdge, VisibleGraph, survives
+from airflow_snowlineage.catalog.edges import to_writer
+from airflow_snowlineage.catalog.possible import comes_from_the_task
+from airflow_snowlineage.catalog.trace import Walk
+from airflow_snowlineage.catalog.visible import VisibleGraph, survives
+from airflow_snowlineage.lineage import model
 from airflow_snowlineage.lineage.collapse import HOPS
-from airflow_snowlineage.lineage.graph import make_graph, strongest, whole_of
+from airflow_snowlineage.lineage.ddl import containers_of
+from airflow_snowlineage.lineage.graph import make_graph
 from airflow_snowlineage.lineage.lookup import Match
-from airflow_snowlineage.lineage.model import (
-    SHOWN,
-    WHOLE,
-    Basis,
-    Column,
-    Dataset,
-    Evidence,
-    Pair,
-    Sources,
-)
+from airflow_snowlineage.lineage.model import WHOLE, Basis, Column, Dataset, Graph, Pair, Sources
 from airflow_snowlineage.lineage.objects import is_view
-from airflow_snowlineage.lineage.walk import EdgeIndex, Ends, onward, walk
+from airflow_snowlineage.lineage.reads import Reader, Reading
+from airflow_snowlineage.lineage.spread import Event, Listed, Needs, Spread, follow_contents
+from airflow_snowlineage.lineage.timeline import Timeline
+from airflow_snowlineage.lineage.walk import EdgeIndex, Ends
+from airflow_snowlineage.settings import Settings
+from airflow_snowlineage.store import statements
 from airflow_snowlineage.store.attempts import attempts_of_runs
 from airflow_snowlineage.store.dags import dag_tasks
 from airflow_snowlineage.store.graph import read
 from airflow_snowlineage.store.graph.keys import dataset_id
-from airflow_snowlineage.store.graph.read import WriteSummary
-from airflow_snowlineage.store.graph.runs import Unfinished
+from airflow_snowlineage.store.graph.runs import Unfinished, last_whole_attempt
+from airflow_snowlineage.store.graph.tables import NO_TASK
+from airflow_snowlineage.store.names import read_horizon
 from airflow_snowlineage.store.records import Attempt, Scope
+from airflow_snowlineage.store.statements import Stored
+from airflow_snowlineage.store.task_reads import reads_in
 
-_TICK = timedelta(microseconds=1)
+_LOOK_BACK = timedelta(days=8)
+"""How long before the data went bad a build is looked for. A weekly one is then found."""
+
 _PAGE = 5000
 
-_Edges = dict[Pair, list[tuple[Basis | None, WriteSummary]]]
+_Task = tuple[str, str]
 
 
-class _Run(NamedTuple):
-    """A run of a flow. When it is only presumed, it happened at some time in a span."""
+def reruns(
+    view: VisibleGraph,
+    starts: Sequence[Match],
+    since: datetime,
+    limit: int,
+    settings: Settings,
+    fixed_at: Mapping[str, datetime],
+) -> Reruns:
+    columns = [start.column for start in starts]
+    sources = {column.dataset for column in columns}
+    history = _History(view, starts[0].account, since, settings)
+    names = history.downstream_of(sources)
+    # A listed task may also touch tables that bad data never reached. Their past counts too.
+    while True:
+        events = history.events_changing(names)
+        final = follow_contents(history.without_partial(events))
+        found = Spread(
+            events, columns, since, history.beneath, lambda t: fixed_at.get(".".join(t.parts))
+        ).listed
+        Needs(found, events, final, sources).add()
+        shapes = {event.shape for event in events if event.task.dag_id and event.task in found}
+        touched = {name for shape in shapes for name in (*shape.reads, *shape.changes())}
+        if touched <= names:
+            break
+        names |= touched
 
-    earliest: datetime
-    latest: datetime
-    task: Writer
-    presumed: bool
-
-
-def reruns(view: VisibleGraph, starts: Sequence[Match], since: datetime, limit: int) -> Reruns:
-    account, columns = starts[0].account, [start.column for start in starts]
-
-    def gather(unfinished: Iterable[Unfinished]) -> tuple[_History, _Edges, bool, set[int]]:
-        history = _History(view, since, unfinished)
-        edges, cut = _possible_edges(view, history, account, columns, limit)
-        tables = {end.dataset for end in (*columns, *(target for _, target in edges))}
-        return history, edges, cut, {dataset_id(account, table) for table in tables}
-
-    def bearing_on(ids: set[int]) -> list[Unfinished]:
-        found = view.unfinished_among(read.tasks_reading(view.conn, ids) | history.tasks)
-        return [each for each in found if _end_of(each) >= since]
-
-    # Thousands of attempts may be waiting. They are read only if one of them is on the way.
-    history, edges, cut, ids = gather(())
-    unfinished = bearing_on(ids)
-    if any(each.has_lineage for each in unfinished):
-        history, edges, cut, ids = gather(view.unfinished(Scope()))
-        unfinished = bearing_on(ids)
-    taken, exposed = _spread(edges, history, columns)
-
-    # Each run is looked at once for each table that it read, however many columns that has.
-    moves: dict[Writer, list[tuple[datetime, Dataset, Dataset, bool]]] = defaultdict(list)
-    for (flow_id, source, target), bad_from in exposed.items():
-        for run in history.runs_after(flow_id, bad_from):
-            moves[run.task].append((max(run.earliest, bad_from), source, target, run.presumed))
-    tasks = [
-        Rerun(
-            task=task,
-            at=min(own)[0],
-            moves=tuple(dict.fromkeys((source, target) for _, source, target, _ in sorted(own))),
-            presumed=all(presumed for *_, presumed in own),
-        )
-        for task, own in moves.items()
+    bad = sources | {table for own in found.values() for move in own.moves for table in move}
+    ids = {dataset_id(history.account, table) for table in bad}
+    tasks = in_data_order(_marked(view, found, history))
+    near = read.tasks_reading(view.conn, ids) | {(own.dag_id, own.task_id) for own in found}
+    unfinished = [
+        own for own in history.unfinished if (own.dag_id, own.task_id) in near | history.strangers
     ]
-    tasks = in_data_order(_marked(view, tasks, unfinished))
-
-    notices = []
-    if cut:
-        notices.append(
-            f"Cut after {counted(limit, 'edge')}: more tasks may have taken it in. Raise the limit."
-        )
-    if presumed := sum(rerun.presumed for rerun in tasks):
-        notices.append(
-            f"Presumed: {counted(presumed, 'task instance')}, pending or incomplete, "
-            "judged by the edges that the task was last known to write."
-        )
-    if not all(each.has_lineage for each in unfinished):
-        notices.append("A pending or incomplete task with no earlier lineage cannot be judged.")
-    writes = {write for own in taken.values() for _, write in own}
-    coverage = cover(view, notices, downstream_of=ids, unfinished=unfinished, moments=[since])
-
-    filters = {(s, t.dataset) for (s, t), own in taken.items() if any(not b for b, _ in own)}
-    outlines = (outline for _, outline in view.outlines(writes, ids))
-    graph = make_graph(Sources.COMBINED, _drawn(taken), outlines, indirect=filters, also=columns)
-    return Reruns(tuple(starts), since, tuple(tasks), graph, cut, coverage)
+    graph, cut = _picture(view, starts, bad, history, limit)
+    gaps = tuple(history.gaps())
+    notices = [*_notices(tasks, history.only_reading(bad, found), limit if cut else 0), *gaps]
+    coverage = cover(view, notices, downstream_of=ids, unfinished=unfinished)
+    return Reruns(tuple(starts), since, tuple(tasks), graph, cut, coverage, gaps)
 
 
 def in_data_order(tasks: Iterable[Rerun]) -> list[Rerun]:
-    """As they first ran, except that one that ran long waits for all that fed it meanwhile."""
+    """Order them as they first ran, except that a long one waits for all that fed it meanwhile."""
     left = sorted(tasks, key=lambda rerun: (rerun.at, repr(rerun.task)))
     writers: dict[Dataset, list[Rerun]] = defaultdict(list)
     for rerun in left:
         for table in rerun.wrote:
             writers[table].append(rerun)
+    waiting = {rerun.task: rerun for rerun in left}
 
     def is_ready(rerun: Rerun) -> bool:
         # The earliest writer that is left decides, and may be the task itself.
-        firsts = (other for table in rerun.read for other in writers[table][:2])
+        firsts = [other for table in rerun.read for other in writers[table][:2]]
+        firsts += (waiting[task] for task in rerun.needs if task in waiting)
         return not any(o is not rerun and o.at < (rerun.ended_at or rerun.at) for o in firsts)
 
     ordered = []
     while left:
         # Tasks that fed each other have no right order but the one in which they began.
         ordered.append(left.pop(next((n for n, each in enumerate(left) if is_ready(each)), 0)))
+        del waiting[ordered[-1].task]
         for table in ordered[-1].wrote:
             writers[table].remove(ordered[-1])
     return ordered
 
 
 class _History:
-    """When each flow has run since the data went bad, or may have."""
+    """One account's statements since a little before the data went bad, as one user sees them."""
 
     def __init__(
-        self, view: VisibleGraph, since: datetime, unfinished: Iterable[Unfinished]
+        self, view: VisibleGraph, account: str, since: datetime, settings: Settings
     ) -> None:
-        self._view = view
-        self.since = since
-        self.tasks: set[tuple[str, str]] = set()
-        """The DAG and task IDs of the writers of every flow that was asked about."""
-        self._runs: dict[int, tuple[list[_Run], list[datetime]]] = {}
-        self._presumed: dict[tuple[str, str], list[_Run]] = defaultdict(list)
-        for each in unfinished:
-            if (end := _end_of(each)) >= since:
-                task = Writer(each.dag_id, each.task_id, each.run_id, each.map_index)
-                run = _Run(each.started_at, end, task, presumed=True)
-                self._presumed[each.dag_id, each.task_id].append(run)
+        self._view, self.account, self._since, self._settings = view, account, since, settings
+        self._start = since - min(_LOOK_BACK, since - statements.BEGINNING)
+        self._shapes = {
+            id_: (shape.reads, shape.changes())
+            for id_, shape in statements.shapes_run_since(view.conn, account, self._start)
+        }
+        self.hops: set[Pair] = set()
+        self.hidden: dict[model.Writer, set[Dataset]] = defaultdict(set)
+        """The tables that each task built only to rename or drop them."""
+        self._selects: dict[Reader, list[Reading]] = defaultdict(list)
+        self.unfinished = [own for own in view.unfinished(Scope()) if _end_of(own) >= since]
+        self.strangers: set[_Task] = set()
+        """The unfinished tasks that have no earlier run to be judged by."""
+        self._presumed = list(self._presume())
+        self.beneath = cache(self._beneath)
 
-    def runs_after(self, flow_id: int, moment: datetime) -> list[_Run]:
-        own, _ = self._of_flow(flow_id)
-        return own[bisect_left(own, moment, key=lambda run: run.latest) :]
+    def downstream_of(self, sources: Collection[Dataset]) -> set[Dataset]:
+        """Return every name that could hold data of the sources, whenever it came."""
+        onward: dict[Dataset, set[Dataset]] = defaultdict(set)
+        presumed = ((event.shape.reads, event.shape.changes()) for event in self._presumed)
+        for reads, changes in (*self._shapes.values(), *presumed):
+            for name in (*reads, *changes):
+                onward[name] |= changes
+        reached, new = set[Dataset](), set(sources)
+        while new:
+            reached |= new
+            found = {*self._views_over(new), *self._loaded_by_readers(new)}
+            for name in new:
+                found |= onward[name]
+                for schema in containers_of(name):  # It may be swapped or renamed whole.
+                    rest = name.parts[len(schema.parts) :]
+                    found.update(Dataset(own.parts + rest, name.space) for own in onward[schema])
+            new = found - reached
+        return reached
 
-    def first_run_after(self, flow_id: int, moment: datetime) -> datetime | None:
-        own, earliest_from = self._of_flow(flow_id)
-        position = bisect_left(own, moment, key=lambda run: run.latest)
-        return max(earliest_from[position], moment) if position < len(own) else None
+    def events_changing(self, names: set[Dataset]) -> list[Event]:
+        """Return the statements that change the names, with all others of the same attempts."""
+        around = names | {schema for name in names for schema in containers_of(name)}
 
-    def is_hop(self, pair: Pair, basis: Basis | None, write: WriteSummary) -> bool:
-        """Whether it leads into a view, which a parsed edge or a filter may or may not."""
-        if basis not in (Basis.PARSED, None):
-            return basis in HOPS
-        _, flow = self._view.flows([write.flow_id])[write.flow_id]
-        kind = dict(flow.kinds).get(pair[1].dataset, "")
-        return kind != "table" if basis else is_view(kind)
+        def is_wanted(changes: set[Dataset]) -> bool:
+            inside = (schema for name in changes for schema in containers_of(name))
+            return not (around.isdisjoint(changes) and names.isdisjoint(inside))
 
-    def could_carry(self, edge: StoredEdge, basis: Basis | None, write: WriteSummary) -> bool:
-        if not self.is_hop(edge.pair, basis, write):
-            return self.first_run_after(write.flow_id, self.since) is not None
-        replaced_at = self._view.replaced_at([edge.target_id])[edge.target_id]
-        if survives(write, replaced_at):
-            return True
-        return self._view.retired_at(edge.target_id, write.last) >= self.since
+        ids = [id_ for id_, (_, changes) in self._shapes.items() if is_wanted(changes)]
+        stored = statements.statements_around(self._view.conn, self.account, ids, self._start)
+        events = self._with_selects([*self._events(stored), *self._presumed])
+        return sorted(events, key=lambda event: event.at)
 
-    def _of_flow(self, flow_id: int) -> tuple[list[_Run], list[datetime]]:
-        """Its runs in the order of their ends, and the earliest start from each of them on."""
-        if flow_id not in self._runs:
-            view, found = self._view, []
-            writers = view.writers([flow_id])[flow_id]
-            if any(write.last >= self.since for write in writers):
-                writes = view.only_visible(read.each_write_since(view.conn, [flow_id], self.since))
-                found = [_Run(w.last, w.last, _to_rerun(w), presumed=False) for w in writes]
-            for write in writers:
-                self.tasks.add((write.dag_id, write.task_id))
-                presumed = self._presumed.get((write.dag_id, write.task_id))
-                if presumed and self._is_last_known(write, {run.task.run_id for run in presumed}):
-                    found += presumed
-            found.sort(key=lambda run: run.latest)
-            starts = accumulate((run.earliest for run in reversed(found)), min)
-            self._runs[flow_id] = found, list(starts)[::-1]
-        return self._runs[flow_id]
+    def without_partial(self, events: Sequence[Event]) -> list[Event]:
+        """Leave out the first rows of an unfinished attempt, whose earlier run shows it whole."""
+        presumed = {event.attempt_id for event in self._presumed}
+        return [event for event in events if event.until or event.attempt_id not in presumed]
 
-    def _is_last_known(self, write: WriteSummary, unsure: set[str | None]) -> bool:
-        """It is still current, or was part of the task's last run that is fully known."""
-        if survives(write, self._view.replaced_at([write.target_id])[write.target_id]):
-            return True
-        writes = read.writes_of_tasks(self._view.conn, write.dag_id, write.task_id, None)
-        known = [(each.last, each.run_id) for each in writes if each.run_id not in unsure]
-        return write.run_id in unsure or write.run_id == max(known)[1]
+    def only_reading(self, bad: Collection[Dataset], found: Iterable[model.Writer]) -> list[str]:
+        """Return the tasks that selected from a bad table, and are not listed."""
+        readers = {
+            reader
+            for reader, readings in self._selects.items()
+            if any(own.dataset in bad and own.last_read >= self._since for own in readings)
+        }
+        return sorted(own.name for own in readers - set(map(_process, found)) if own.dag_id)
+
+    def gaps(self) -> Iterator[str]:
+        if self.strangers:
+            yield (
+                f"The list may be short: {listed(sorted(map('/'.join, self.strangers)))} cannot be "
+                "judged, since no run is on record whole. Ask again once one has been collected."
+            )
+        horizon = read_horizon(self._view.conn)
+        if horizon and self._since < horizon:
+            yield (
+                f"The list may be short: the runs before {horizon:%Y-%m-%d} have been pruned. "
+                "Check those by hand, and give that day as the time."
+            )
+
+    def _beneath(self, column: Column) -> set[Column]:
+        if not any(column.dataset == target.dataset for _, target in self.hops):
+            return {column}
+        pairs = EdgeIndex(self.hops, upstream=True).within([column])
+        return {column, *(source for source, _ in pairs)}
+
+    def _views_over(self, tables: set[Dataset]) -> Iterator[Dataset]:
+        """A row names only the top and the bottom of a stack of views. The graph has the rest."""
+        view, ends = self._view, Ends({Column(table, WHOLE) for table in tables}, tables)
+        for edge in view.edges(self.account, ends, (None, *HOPS), upstream=False, wanted=_PAGE):
+            source, target = edge.pair
+            for basis, write in edge.writes:
+                kind = dict(view.flows([write.flow_id])[write.flow_id][1].kinds).get(target.dataset)
+                is_hop = basis is Basis.PROVEN or kind != "table" if basis else is_view(kind or "")
+                if is_hop and (
+                    survives(write, view.replaced_at([edge.target_id])[edge.target_id])
+                    or view.retired_at(edge.target_id, write.last) >= self._since
+                ):
+                    # A dynamic table is written like any other, so any source may decide its rows.
+                    name = WHOLE if kind == "dynamic table" else target.name
+                    self.hops.add((source, Column(target.dataset, name)))
+                    yield target.dataset
+
+    def _loaded_by_readers(self, tables: set[Dataset]) -> Iterator[Dataset]:
+        view, readers = self._view, set()
+        ids = [dataset_id(self.account, table) for table in tables]
+        for readings in view.readings(ids, self._start.date()):
+            for own in readings:
+                if own.reader.dag_id or own.last_read >= self._since:
+                    readers.add(reader := _process(own.reader))
+                    self._selects[reader].append(own)
+        tasks = {(own.dag_id or NO_TASK, own.task_id or NO_TASK) for own in readers}
+        every = (own for task in tasks for own in read.writes_of_tasks(view.conn, *task, None))
+        writes = (write for write in every if _process(write.writer) in readers)
+        flows = view.flows({write.flow_id for write in writes}).values()
+        return (flow.target for _, flow in flows if comes_from_the_task(flow))
+
+    def _events(self, stored: Iterable[Stored]) -> Iterator[Event]:
+        by_attempt: dict[int | None, list[Stored]] = defaultdict(list)
+        for each in stored:
+            if each.took_effect and self._view.sees(each.writer.dag_id):
+                by_attempt[each.attempt_id].append(each)
+        for attempt_id, own in by_attempt.items():
+            timeline = Timeline(self._settings.transient_patterns, one_scope=bool(attempt_id))
+            for each in own:
+                timeline.add(each.statement)
+            writers = {each.statement.query_id: each.writer for each in own}
+            for step in timeline.steps():
+                shape, task = step.statement.shape, writers[step.statement.query_id]
+                # A task instance is rerun whole, however many dbt models it built.
+                task = replace(task, label="") if attempt_id else task
+                self.hidden[task].update(step.fates)
+                if not shape.defines:
+                    flows, ddl = tuple(filter(None, step.flows)), shape.ddl if step.alters else None
+                    yield Event(step.statement.moment[0], task, shape, flows, ddl, attempt_id)
+
+    def _presume(self) -> Iterator[Event]:
+        """Take each unfinished attempt to do what its task did in its last whole run."""
+        conn = self._view.conn
+
+        @cache
+        def script(dag_id: str, task_id: str, map_index: int) -> list[Event]:
+            known = last_whole_attempt(conn, dag_id, task_id, map_index)
+            if known is None:
+                self.strangers.add((dag_id, task_id))
+                return []
+            return list(
+                self._events(statements.statements_of_attempts(conn, [known], self.account))
+            )
+
+        for own in self.unfinished:
+            task = model.Writer(own.dag_id, own.task_id, own.run_id, own.map_index)
+            for event in script(own.dag_id, own.task_id, own.map_index):
+                self.hidden[task] = self.hidden[event.task]
+                yield replace_fields(
+                    event, at=own.started_at, until=_end_of(own), task=task, attempt_id=own.id
+                )
+
+    def _with_selects(self, events: list[Event]) -> list[Event]:
+        """Give each write from a task's own process what that process had read."""
+        loads = [
+            event
+            for event in events
+            if _process(event.task) in self._selects and any(map(comes_from_the_task, event.flows))
+        ]
+        exact = reads_in(self._view.conn, {_scope(event.task) for event in loads})
+        for event in loads:
+            task = event.task
+            # An export, or a run that is pending, tells only what the task reads in general.
+            readings = self._selects[_process(task)]
+            if _scope(task) in exact and not event.until:
+                readings = [own for first, own in exact[_scope(task)] if first <= event.at]
+            written = event.shape.changes()
+            readings = [own for own in readings if own.dataset not in written]
+            event.selected = frozenset(
+                Column(own.dataset, name) for own in readings for name in own.columns or [WHOLE]
+            )
+        return events
 
 
-def _possible_edges(
-    view: VisibleGraph, history: _History, account: str, starts: Sequence[Column], limit: int
-) -> tuple[_Edges, bool]:
-    """What ``downstream`` follows, with edges since retired, and on past filters and joins."""
-    edges: _Edges = defaultdict(list)
-    seen: set[tuple[Pair, bool]] = set()
+def _picture(
+    view: VisibleGraph, starts: Sequence[Match], bad: set[Dataset], history: _History, limit: int
+) -> tuple[Graph, bool]:
+    """Return the current edges by which the data went, and whether the limit cut them."""
+    walk = Walk(view, starts, Sources.COMBINED, upstream=False, limit=limit, past_filters=True)
+    drawn = bad | {target.dataset for _, target in history.hops}
 
-    def follow(ends: Ends) -> Iterator[Column]:
-        for edge in view.edges(account, ends, (None, *Basis), upstream=False, wanted=_PAGE):
-            writes = [each for each in edge.writes if history.could_carry(edge, *each)]
-            if writes and edge[:2] not in seen:
-                seen.add(edge[:2])
-                if len(seen) > limit:
-                    return
-                edges[edge.pair] += writes
-                yield edge.pair[1]
+    def is_drawn(pair: Pair) -> bool:
+        return pair[0].dataset in drawn and pair[1].dataset in drawn
 
-    return edges, any(len(seen) > limit for _ in walk(starts, follow))
-
-
-def _spread(
-    edges: _Edges, history: _History, starts: Sequence[Column]
-) -> tuple[_Edges, dict[tuple[int, Dataset, Dataset], datetime]]:
-    """The edges that carried bad data, and from when each flow read it from each table.
-
-    Whatever has gone bad is taken to stay bad.
-    """
-    index = EdgeIndex(edges, upstream=False)
-    whole_tables = all(start.name == WHOLE for start in starts)
-    taken: _Edges = {}
-    exposed: dict[tuple[int, Dataset, Dataset], datetime] = {}
-    bad: set[Column] = set()
-    queue = sorted((history.since, start) for start in starts)
-    while queue:
-        bad_from, column = heapq.heappop(queue)
-        if column in bad:
-            continue
-        bad.add(column)
-        for pair in index.leaving(onward([column])):
-            source, target = pair
-            for basis, write in edges[pair]:
-                if history.is_hop(pair, basis, write):
-                    at = bad_from  # A view holds no data, so nobody has to rerun it.
-                elif ran_at := history.first_run_after(write.flow_id, bad_from):
-                    at = ran_at + _TICK  # A statement does not read what it writes itself.
-                    exposed.setdefault((write.flow_id, source.dataset, target.dataset), bad_from)
-                else:
-                    continue
-                taken.setdefault(pair, []).append((basis, write))
-                heapq.heappush(queue, (at, whole_of(target) if whole_tables else target))
-    return taken, exposed
+    ids = [dataset_id(history.account, table) for table in drawn]
+    graph = make_graph(
+        Sources.COMBINED,
+        {pair: info.evidence for pair, info in walk.edges.items() if is_drawn(pair)},
+        (outline for _, outline in view.outlines(walk.writes, ids)),
+        indirect={(source, target.dataset) for source, target in filter(is_drawn, walk.filters)},
+        also=[start.column for start in starts],
+    )
+    return graph, walk.cut
 
 
-def _drawn(taken: _Edges) -> dict[Pair, Evidence]:
-    """As ``downstream`` draws them. A shortcut past a view shows only where nothing else leads."""
-    combined = SHOWN[Sources.COMBINED]
-    drawn = {
-        pair: strongest(evidence)
-        for pair, own in taken.items()
-        if (evidence := [combined[basis] for basis, _ in own if basis and basis in combined])
-    }
-    fed = {target for _, target in drawn}
-    rest = (pair for pair, own in taken.items() if pair[1] not in fed and any(b for b, _ in own))
-    return drawn | dict.fromkeys(rest, Evidence.RECORDED)
-
-
-def _to_rerun(write: WriteSummary) -> Writer:
-    """A task instance is rerun whole, however many dbt models it built."""
-    return writer_of(write._replace(label="") if write.dag_id else write)
+def _notices(tasks: Sequence[Rerun], only_reading: Sequence[str], cut_at: int) -> Iterator[str]:
+    if cut_at:
+        yield f"The graph is cut after {counted(cut_at, 'edge')}. The list of tasks is whole."
+    if presumed := sum(rerun.presumed for rerun in tasks):
+        yield (
+            f"Presumed: {counted(presumed, 'task instance')}, pending or incomplete, "
+            "judged by what the task did in its last whole run."
+        )
+    if possible := sum(rerun.possible for rerun in tasks):
+        yield (
+            f"Possible: {counted(possible, 'task instance')}, reached only by way of a task's own "
+            "process or of a row that Snowflake cut short."
+        )
+    if only_reading:
+        yield (
+            f"Not listed, since no table is known to come of it: {listed(only_reading)} selected "
+            "the bad data. Check where that went."
+        )
 
 
 def _marked(
-    view: VisibleGraph, tasks: Sequence[Rerun], unfinished: Iterable[Unfinished]
+    view: VisibleGraph, found: Mapping[model.Writer, Listed], history: _History
 ) -> Iterator[Rerun]:
-    """With what their tries and their DAGs say that a new try would do besides."""
-    runs = {(dag, run) for each in tasks if (dag := each.task.dag_id) and (run := each.task.run_id)}
+    """Add what their tries and their DAGs say that a new try would do besides."""
+    runs = {(task.dag_id, task.run_id) for task in found if task.dag_id}
     shapes = {dag_id: dag_tasks(view.conn, dag_id) or {} for dag_id in {dag for dag, _ in runs}}
-    tries: dict[Writer, list[Attempt]] = {each.task: [] for each in tasks}
+    tries: dict[model.Writer, list[Attempt]] = {task: [] for task in found}
     for one in attempts_of_runs(view.conn, runs):
-        task = Writer(one.key.dag_id, one.key.task_id, one.key.run_id, one.key.map_index)
+        task = model.Writer(one.key.dag_id, one.key.task_id, one.key.run_id, one.key.map_index)
         tries.get(task, []).append(one)
     appends = appends_of(view.conn, [one.id for own in tries.values() for one in own])
-    unfinished_ids = {each.id for each in unfinished}
-    for rerun in tasks:
-        task, own = rerun.task, tries[rerun.task]
-        if not (task.dag_id and task.task_id):
+    unfinished_ids = {each.id for each in history.unfinished}
+    for task, entry in found.items():
+        rerun = Rerun(
+            to_writer(task),
+            entry.at,
+            _past(entry.moves, history.hidden[task]),
+            entry.presumed,
+            possible=entry.possible,
+            reason=entry.reason,
+            needs=tuple(sorted(map(to_writer, entry.needs), key=repr)),
+            blocked=entry.blocked,
+        )
+        if not task.dag_id:
             yield rerun
             continue
-        found = [each for one in own for each in appends[one.id]]
-        # With its statements pruned, missing or not yet in, any of its writes may append.
-        if rerun.presumed or not own or any(one.id in unfinished_ids for one in own):
-            found = [(table, False) for table in {*rerun.wrote, *dict(found)}]
-        tables = {table for table, _ in found}
+        own = tries[task]
+        added = [each for one in own for each in appends[one.id]]
+        # With its statements missing or not yet in, any of its writes may append.
+        if any(one.id in unfinished_ids for one in own):
+            added = [(table, False) for table in {*rerun.wrote, *dict(added)}]
+        tables = {table for table, _ in added} - entry.emptied_first
         ends = (one.closed_at or one.abandoned_at for one in own)
-        in_dag = shapes.get(task.dag_id, {}).get(task.task_id)
+        in_dag = shapes[task.dag_id].get(task.task_id)
         yield replace(
             rerun,
             map_name=next((one.map_name for one in reversed(own) if one.map_name), None),
             appends=tuple(sorted(tables)),
-            appends_in_doubt=tuple(sorted(tables - {table for table, sure in found if sure})),
+            appends_in_doubt=tuple(sorted(tables - {table for table, sure in added if sure})),
             assets=in_dag.assets if in_dag else None,
             ended_at=min((end for end in ends if end and end >= rerun.at), default=None),
         )
+
+
+def _past(
+    moves: Iterable[tuple[Dataset, Dataset]], hidden: Collection[Dataset]
+) -> tuple[tuple[Dataset, Dataset], ...]:
+    """Join the moves into and out of each hidden table."""
+    origins: dict[Dataset, list[Dataset]] = defaultdict(list)
+    shown: list[tuple[Dataset, Dataset]] = []
+    for source, target in moves:
+        sources = origins.get(source, [source])
+        if target in hidden:
+            origins[target] = list(dict.fromkeys((*origins[target], *sources)))
+        else:
+            shown += ((own, target) for own in sources)
+    return tuple(dict.fromkeys(shown or moves))
+
+
+def _process(who: model.Writer | Reader) -> Reader:
+    """Return who could have carried rows from a SELECT to a write: a task, or else a user."""
+    return Reader(dag_id=who.dag_id, task_id=who.task_id) if who.dag_id else Reader(who.user)
+
+
+def _scope(task: model.Writer) -> Scope:
+    return Scope(task.dag_id, task.run_id, task.task_id, task.map_index)
 
 
 def _end_of(attempt: Unfinished) -> datetime:

@@ -8,8 +8,9 @@ from datetime import UTC, datetime
 from enum import StrEnum
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from airflow_snowlineage.catalog import usage
+from airflow_snowlineage.catalog import possible, usage
 from airflow_snowlineage.catalog.answers import (
     Coverage,
     EdgeInfo,
@@ -35,6 +36,7 @@ from airflow_snowlineage.lineage.model import (
     WHOLE,
     Column,
     Dataset,
+    Evidence,
     Graph,
     Pair,
     Sources,
@@ -51,6 +53,7 @@ from airflow_snowlineage.store.tags import POLICIES, TAGS, list_copies, read_gov
 
 _STILL = datetime.max.replace(tzinfo=UTC)
 _EVERY = 1_000_000
+_POSSIBLE = "a task read the source, and then loaded the target from its own process"
 
 _Held = dict[Column, dict[Column, datetime]]
 """For each column, until when it held each tagged column's data."""
@@ -78,6 +81,8 @@ class Derived(Struct, frozen=True):
     writers: tuple[Writer, ...]
     last_write: datetime
     readers: tuple[Reading, ...]
+    possible: bool = False
+    """The data can have come only by a possible link, through a task's own process."""
 
     @property
     def kind(self) -> str:
@@ -124,6 +129,8 @@ def sensitive(view: VisibleGraph, account: str, wanted: Sequence[str], days: int
 
     current = [pair for pair, info in edges.items() if not info.retired_at]
     in_current = {end for _, end in EdgeIndex(current, upstream=False).within(starts)}
+    recorded = {pair for pair, info in edges.items() if info.doubt != _POSSIBLE}
+    certain = {end for _, end in EdgeIndex(recorded, upstream=False).within(starts)}
     ways = EdgeIndex(edges, upstream=True).within(sources)
     into: dict[Column, list[EdgeInfo]] = defaultdict(list)
     for pair in sorted(ways, key=lambda pair: (edges[pair].last_seen, pair), reverse=True):
@@ -139,13 +146,16 @@ def sensitive(view: VisibleGraph, account: str, wanted: Sequence[str], days: int
             writers=each_task_once(writer for info in into[column] for writer in info.tasks),
             last_write=into[column][0].last_seen,
             readers=_readers(column, readings.get(column.dataset, ())),
+            possible=column not in certain,
         )
         for column, own in sources.items()
     )
 
     tagged = sum(column.name != WHOLE for column in starts)
     unset = [text for text, test in zip(wanted, tests, strict=True) if not any(map(test, chosen))]
-    graph = make_graph(Sources.COMBINED, {pair: edges[pair].evidence for pair in ways}, outlines)
+    graph = make_graph(
+        Sources.COMBINED, {pair: edges[pair].evidence for pair in ways & recorded}, outlines
+    )
     notices = [f"Nothing is tagged {listed(unset)}."] * bool(unset and copies)
     notices += _notices(view, account, copies)
     coverage = cover(view, notices, writes=writes, downstream_of=ids)
@@ -200,6 +210,13 @@ def _all_edges_from(
             edges[edge.pair] = edge_info(own, view, edge.target_id)
             writes.update(write for _, write in own)
             yield edge.pair[1]
+        reached = ends.columns & {*starts, *(target for _, target in edges)}
+        for link, write in possible.links_from(view, account, reached).items():
+            info = edge_info([(Evidence.UNRESOLVED, write)], view, write.target_id)
+            for source in (own for own in reached if link.could_carry(own)):
+                target = Column(link.target, WHOLE)
+                edges.setdefault((source, target), replace(info, doubt=_POSSIBLE))
+                yield target
 
     deque(walk(starts, follow), maxlen=0)
     return edges, writes
@@ -300,6 +317,7 @@ def _document(answer: Sensitive) -> Document:
                 "sources": list(map(name_of, copy.sources)),
                 "tags": tag_documents(copy.tags),
                 "retired": copy.retired,
+                "possible": copy.possible,
                 "writers": copy.writers,
                 "last_write": copy.last_write,
                 "readers": list(map(usage.reading_document, copy.readers)),
@@ -344,6 +362,7 @@ def _text(answer: Sensitive, layout: Layout) -> Iterator[Section]:
             who = listed(list(map(task_name, copy.writers)))
             yield Line(name_of(copy.column), f"[{who}], {layout.time(copy.last_write)}")
             note = _tags(copy) + ", by an edge that has since retired" * copy.retired
+            note += ", possibly, through a task's own process" * copy.possible
             yield Line(f"from {listed(list(map(name_of, copy.sources)))}", note, margin="  ")
             for own in copy.readers:
                 line = usage.reading_line(own, layout, "  ", with_columns=False)

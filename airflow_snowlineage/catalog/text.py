@@ -240,21 +240,29 @@ def _reruns(reruns: Reruns, layout: Layout) -> Iterator[Section]:
     if not reruns.tasks:
         yield [Line(f"No task is known to have taken in {what}.", style="bold")]
         return
-    kinds = Counter("task instance" if r.task.dag_id else "outside writer" for r in reruns.tasks)
+    took_it_in = [rerun for rerun in reruns.tasks if rerun.moves]
+    kinds = Counter("task instance" if r.task.dag_id else "outside writer" for r in took_it_in)
     who = " and ".join(counted(kinds[kind], kind) for kind in sorted(kinds, reverse=True))
-    verdict = f"{who} took in {what}. Rerun in this order:"
+    others = len(reruns.tasks) - len(took_it_in)
+    more = f", and {others:,} more must run with them" if others else ""
+    verdict = f"{who} took in {what}{more}. Rerun in this order:"
     lines = [Line(verdict, style="bold")]
     for number, rerun in enumerate(reruns.tasks, start=1):
         notes = [f"run ID {rerun.task.run_id}"] * bool(rerun.task.run_id) + [layout.time(rerun.at)]
         notes += ["presumed from its last known edges"] * rerun.presumed
+        notes += ["possible"] * rerun.possible
         name = task_name(rerun.task) + _index(rerun.task, rerun.map_name)
         lines.append(Line(name, ", ".join(notes), margin=f"{number:>3}. "))
         lines += (Line(f"{name_of(a)} -> {name_of(b)}", margin=" " * 7) for a, b in rerun.moves)
+        if rerun.reason:
+            lines.append(Line(rerun.reason, margin=" " * 7))
         marks = [
             f"{'may append' if table in rerun.appends_in_doubt else 'appends'} to {name_of(table)}"
             for table in rerun.appends
         ]
         marks += (f"updates the Asset {asset}" for asset in rerun.assets or ())
+        if rerun.blocked:
+            marks = [f"do not rerun: {rerun.blocked}"]
         lines += (Line(mark, style="yellow", margin=" " * 7) for mark in marks)
     yield lines
 

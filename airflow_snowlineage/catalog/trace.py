@@ -162,9 +162,9 @@ def _possible_links(
     reached = {start.column for start in own.starts}
     reached.update(pair[0 if own.upstream else 1] for pair in own.edges)
     if not own.upstream:
-        return possible.links_from(view, account, reached)
+        return list(possible.links_from(view, account, reached))
     ids = {dataset_id(account, column.dataset) for column in reached}
-    return possible.links_of(view, (write for id_ in ids for write in current[id_]))
+    return list(possible.links_of(view, (write for id_ in ids for write in current[id_])))
 
 
 def _merged(parts: Iterable[Mapping[Pair, EdgeInfo]]) -> dict[Pair, EdgeInfo]:

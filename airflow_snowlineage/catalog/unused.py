@@ -29,6 +29,7 @@ from airflow_snowlineage.lineage.model import (
     Space,
 )
 from airflow_snowlineage.lineage.names import name_of, spell_parts
+from airflow_snowlineage.lineage.objects import is_view
 from airflow_snowlineage.lineage.walk import EdgeIndex, Ends
 from airflow_snowlineage.settings import Settings
 from airflow_snowlineage.store.graph import read
@@ -98,7 +99,10 @@ def unused(view: VisibleGraph, account: str, days: int, settings: Settings) -> U
     # A table that feeds only a column that no one reads is still needed to fill that column.
     between_tables = {(whole_of(source), whole_of(target)) for source, target in edges}
     needed = {own.dataset for own in _leading_to(map(whole_of, wanted), between_tables)}
-    used = _leading_to(wanted, edges)
+    # A column that a write reads may also decide its rows, whichever column it feeds.
+    tables_needed = {dataset for dataset in needed if not is_view(kinds.get(dataset, ""))}
+    deciding = {source for source, target in edges if target.dataset in tables_needed}
+    used = _leading_to(wanted | deciding, edges)
     idle = {
         dataset: tuple(name for name in names if Column(dataset, name) not in used)
         for dataset, names in sorted(columns.items())

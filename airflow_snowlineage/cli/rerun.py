@@ -29,9 +29,14 @@ from airflow_snowlineage.cli.options import (
 from airflow_snowlineage.cli.stores import opened_store, store_option
 from airflow_snowlineage.errors import InputError
 from airflow_snowlineage.lineage.names import printable
-from airflow_snowlineage.rerun.clearing import RerunStoppedError, check, clear_in_order
-from airflow_snowlineage.rerun.client import TOKEN_VARIABLE, AirflowClient
-from airflow_snowlineage.rerun.plan import Plan, Step, read_plan, save_plan, steps_of
+from airflow_snowlineage.rerun.clearing import check, clear_in_order
+from airflow_snowlineage.rerun.client import (
+    TOKEN_VARIABLE,
+    AirflowClient,
+    Deadline,
+    RerunStoppedError,
+)
+from airflow_snowlineage.rerun.plan import Plan, Step, read_plan, save_plan
 
 
 @dataclass(frozen=True)
@@ -42,6 +47,7 @@ class _Options:
     url: str | None
     allow_appends: bool
     allow_assets: bool
+    latest_version: bool
     skipped: tuple[str, ...]
     plan_path: Path
     timeout: int
@@ -65,11 +71,14 @@ class _Options:
 @click.option("--allow-appends", is_flag=True, help="Also clear tasks that add their rows again.")
 @click.option("--allow-assets", is_flag=True, help="Also clear tasks that update an Asset.")
 @click.option(
+    "--latest-version", is_flag=True, help="Run each DAG's latest version, not the one that ran."
+)
+@click.option(
     "--skip",
     "skipped",
     multiple=True,
     metavar="DAG/TASK",
-    help="Leave this task out. Or name a table that you have mended by hand. May be repeated.",
+    help="Leave this task out. Or name a table that you have fixed by hand. May be repeated.",
 )
 @click.option(
     "--plan",
@@ -94,7 +103,7 @@ class _Options:
     default=RERUN_EDGE_LIMIT,
     show_default=True,
     metavar="N",
-    help="The most edges to follow.",
+    help="The most edges in the graph of the JSON.",
 )
 @to_option("tree", "json")
 @quiet_option
@@ -103,7 +112,7 @@ class _Options:
 def rerun(**given: Any) -> None:
     """Rerun the task instances that took in bad data, in the order that the data went.
 
-    Mend NAME first. If it stops, run the same command again to resume. Exits 1 when it stops, or
+    Fix NAME first. If it stops, run the same command again to resume. Exits 1 when it stops, or
     when something is left that it cannot rerun.
 
     \b
@@ -115,64 +124,172 @@ def rerun(**given: Any) -> None:
     check_output(options.output, filter(None, [str(options.plan_path), options.location]))
     if options.yes and not options.url:
         raise InputError(f"--yes needs Airflow's address in --url, and {TOKEN_VARIABLE} set.")
-    airflow = None
-    if options.url:
-        airflow = AirflowClient(options.url, os.environ.get(TOKEN_VARIABLE, ""))
-
-    answer = None
-    plan = _plan_to_resume(options, airflow.url) if airflow and options.yes else None
-    if plan is None:
-        answer, plan = _new_plan(options, airflow.url if airflow else "")
-        if options.to == "tree":
-            print_answer(answer, "tree", options.output)
-    tables = [name for name in options.skipped if not _skip_task(plan.steps, name)]
-    obstacles = check(airflow, plan.due) if airflow else []
-    for table in tables:  # Only now is it known which steps are impossible.
-        _skip_mended(plan.steps, table)
-    obstacles += _marks(plan.due, options)
-    if answer and answer.cut:
-        obstacles.append("The list is cut short, so tasks may be missing. Raise --limit.")
-
+    run = _Rerun(options)
     try:
-        is_done = _carry_out(airflow, plan, obstacles, options)
+        is_right = run.carry_out()
+    except RerunStoppedError as stop:
+        tell(f"Stopped: {stop}")
+        is_right = False
     finally:
+        run.report()
+    sys.exit(int(not is_right))
+
+
+class _Rerun:
+    """One use of the command."""
+
+    def __init__(self, options: _Options) -> None:
+        self._options, self._deadline = options, Deadline(options.timeout)
+        self._airflow = None
+        if options.url:
+            token = os.environ.get(TOKEN_VARIABLE, "")
+            self._airflow = AirflowClient(
+                options.url, token, self._deadline, latest_version=options.latest_version
+            )
+        url = self._airflow.url if self._airflow else ""
+        saved = _plan_to_resume(options, url) if options.yes else None
+        self._is_saved = saved is not None
+        self._plan = saved or Plan(
+            snowlineage_rerun=1, name=options.name, since=options.since, url=url, steps=[]
+        )
+        self._answer: Reruns | None = None
+
+    def carry_out(self) -> bool:
+        """Return False if ``--yes`` was given and something is left."""
+        options, plan, was_done = self._options, self._plan, self._plan.is_done
+        answer = self._ask_the_store()
+        if not self._is_saved and options.to == "tree":
+            print_answer(answer, "tree", options.output)
+        if self._is_saved and was_done and plan.is_done and not answer.gaps:
+            raise InputError(
+                f"{options.plan_path} says that this rerun is done, and the store shows nothing "
+                "more. To do it again, delete that file."
+            )
+        obstacles = self._check()
+        if self._is_saved:
+            left = f"{len(plan.due)} of {len(plan.steps)}"
+            tell(f"Resuming from {options.plan_path}. Task instances left: {left}.")
+        if not (self._airflow and options.yes):
+            self._tell_what_would_be_done(obstacles)
+            return True
+
+        cleared = 0
+        while plan.due and not obstacles:
+            cleared += len(plan.due)
+            self._save()
+            clear_in_order(self._airflow, plan, save=self._save, tell=tell)
+            # A scheduled run may have read a bad table before its turn came.
+            answer = self._ask_the_store()
+            obstacles = self._check()
+        for obstacle in obstacles:
+            tell(printable(obstacle))
+        if obstacles:
+            tell("Nothing more was cleared." if cleared else "Nothing was cleared.")
+            return False
+        if plan.steps:
+            self._save()
+        for gap in answer.gaps:
+            tell(printable(gap))
+        is_done = plan.is_done and not answer.gaps
+        if cleared:
+            verdict = "Done." if is_done else "Not done."
+            tell(f"{verdict} Task instances that succeeded in a new try: {cleared}.")
+        else:
+            tell("There is nothing to clear." if is_done else "Nothing was cleared.")
+        return is_done
+
+    def report(self) -> None:
+        """Say what is left, however it ended."""
+        options, plan = self._options, self._plan
+        if self._answer is None:
+            return
+        for step in plan.steps:
+            if step.state == "skipped":
+                tell(f"Skipping {step}.")
+            elif step.state == "impossible":
+                tell(printable(f"Cannot rerun {step}: {step.reason}."))
+        if options.yes and (tables := plan.still_bad()):
+            tell(printable(f"Still bad: {', '.join(tables)}."))
+        if self._is_saved and plan.due:
+            tell(f"The plan is in {options.plan_path}. Run the same command again to resume.")
         if options.to == "json":
-            document = (to_document(answer) if answer else {}) | {"steps": plan.steps}
+            document = to_document(self._answer) | {"steps": plan.steps}
             text = msgspec.json.format(msgspec.json.encode(document)).decode()
             write_output(f"{text}\n", options.output)
-    sys.exit(int(options.yes and not is_done))
+
+    def _ask_the_store(self) -> Reruns:
+        options, plan, now = self._options, self._plan, datetime.now(UTC)
+        since = plan.bad_from or min((step.at for step in plan.steps), default=options.since)
+
+        def ask() -> Reruns:
+            with opened_store(options.location) as (store, settings):
+                return Catalog(store, settings=settings).reruns(
+                    options.name,
+                    since,
+                    account=options.account,
+                    limit=options.limit,
+                    fixed_at=plan.tables_fixed(),
+                )
+
+        answer = self._deadline.wait_for("the store", ask)
+        if answer.since > datetime.now(UTC):
+            raise InputError(
+                "--since is in the future. Give the time when the data went bad, in UTC."
+            )
+        plan.update(answer, now)
+        self._answer = answer
+        return answer
+
+    def _check(self) -> list[str]:
+        """Settle which steps will run. Return what must change before any does."""
+        options, plan, airflow = self._options, self._plan, self._airflow
+        tables = [name for name in options.skipped if not _skip_task(plan.steps, name)]
+        obstacles = check(airflow, plan.due) if airflow else []
+        checked = {step.key for step in plan.due}
+        plan.leave_out_unsafe()
+        plan.repeat_builds()
+        if airflow:
+            obstacles += check(airflow, [step for step in plan.due if step.key not in checked])
+            plan.leave_out_unsafe()
+            runs = {(step.dag_id, step.run_id): step for step in plan.due}.values()
+            versions = (f"{step.dag_id} will run {airflow.version_to_run(step)}." for step in runs)
+            for version in dict.fromkeys(versions):
+                tell(printable(version))
+        for table in tables:  # Only now is it known which steps are impossible.
+            _skip_fixed(plan, table)
+        return obstacles + list(_marks(plan.due, options))
+
+    def _tell_what_would_be_done(self, obstacles: Iterable[str]) -> None:
+        for obstacle in obstacles:
+            tell(printable(obstacle))
+        if not self._plan.due:
+            tell("There is nothing to clear.")
+        elif self._airflow:
+            count = len(self._plan.due)
+            tell(f"Airflow's dry run found {count} to clear. Add --yes to clear them.")
+        else:
+            tell(
+                "Nothing was cleared. Add --url to check them with Airflow, and --yes to clear "
+                "them."
+            )
+
+    def _save(self) -> None:
+        save_plan(self._plan, self._options.plan_path)
+        self._is_saved = True
 
 
 def _plan_to_resume(options: _Options, url: str) -> Plan | None:
-    path = options.plan_path
-    plan = read_plan(path)
-    if plan is None:
-        return None
-    is_same = (plan.name, plan.since, plan.url) == (options.name, options.since, url)
-    if is_same and plan.due:
-        tell(f"Resuming from {path}. Task instances left: {len(plan.due)} of {len(plan.steps)}.")
+    plan = read_plan(options.plan_path)
+    if plan is None or (plan.name, plan.since, plan.url) == (options.name, options.since, url):
         return plan
-    if is_same:
-        raise InputError(f"{path} says that this rerun is done. To do it again, delete that file.")
     if plan.due:
         raise InputError(
             printable(
-                f"{path} holds an unfinished rerun of {plan.name} since {plan.since} on "
-                f"{plan.url}. Finish it, delete the file, or name another with --plan."
+                f"{options.plan_path} holds an unfinished rerun of {plan.name} since {plan.since} "
+                f"on {plan.url}. Finish it, delete the file, or name another with --plan."
             )
         )
     return None
-
-
-def _new_plan(options: _Options, url: str) -> tuple[Reruns, Plan]:
-    name, since = options.name, options.since
-    with opened_store(options.location) as (store, settings):
-        catalog = Catalog(store, settings=settings)
-        answer = catalog.reruns(name, since, account=options.account, limit=options.limit)
-    if answer.since > datetime.now(UTC):
-        raise InputError("--since is in the future. Give the time when the data went bad, in UTC.")
-    steps = steps_of(answer.tasks)
-    return answer, Plan(snowlineage_rerun=1, name=name, since=since, url=url, steps=steps)
 
 
 def _skip_task(steps: Sequence[Step], task: str) -> bool:
@@ -184,8 +301,8 @@ def _skip_task(steps: Sequence[Step], task: str) -> bool:
     return bool(named)
 
 
-def _skip_mended(steps: Sequence[Step], table: str) -> None:
-    left_out = (step for step in steps if step.state in ("impossible", "skipped"))
+def _skip_fixed(plan: Plan, table: str) -> None:
+    left_out = (step for step in plan.steps if step.state in ("impossible", "skipped"))
     writers = [step for step in left_out if table.upper() in map(str.upper, step.wrote)]
     if not writers:
         raise InputError(
@@ -219,49 +336,3 @@ def _marks(steps: Sequence[Step], options: _Options) -> Iterable[str]:
                 "DAGs that wait for it. Give --allow-assets, or --skip it."
             )
     return marks.values()
-
-
-def _carry_out(
-    airflow: AirflowClient | None, plan: Plan, obstacles: Sequence[str], options: _Options
-) -> bool:
-    """Whether all is now rerun."""
-    for obstacle in obstacles:
-        tell(printable(obstacle))
-    for step in (step for step in plan.steps if step.state == "skipped"):
-        tell(f"Skipping {step}.")
-    impossible = [step for step in plan.steps if step.state == "impossible"]
-    for step in impossible:
-        tell(f"Cannot rerun {step}: {step.reason}. What it wrote stays bad until you mend it.")
-
-    if not plan.due and not obstacles:
-        if options.yes and plan.steps:
-            save_plan(plan, options.plan_path)
-        tell("There is nothing to clear.")
-        return not impossible
-    if not airflow:
-        tell("Nothing was cleared. Add --url to check them with Airflow, and --yes to clear them.")
-    elif not options.yes:
-        tell(f"Airflow's dry run found {len(plan.due)} to clear. Add --yes to clear them.")
-    elif obstacles:
-        tell("Nothing was cleared.")
-    else:
-        return _clear(airflow, plan, options) and not impossible
-    return False
-
-
-def _clear(airflow: AirflowClient, plan: Plan, options: _Options) -> bool:
-    """Whether it came to the end."""
-    path, count = options.plan_path, len(plan.due)
-    save_plan(plan, path)
-    try:
-        clear_in_order(
-            airflow, plan, timeout=options.timeout, save=lambda: save_plan(plan, path), tell=tell
-        )
-    except RerunStoppedError as stop:
-        tell(f"Stopped: {stop}")
-        return False
-    finally:
-        if plan.due:
-            tell(f"The plan is in {path}. Run the same command again to resume.")
-    tell(f"Done. Task instances that succeeded in a new try: {count}.")
-    return True

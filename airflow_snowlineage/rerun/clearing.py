@@ -6,65 +6,74 @@ use the same scratch table. The first order that worked is the only one known to
 
 from __future__ import annotations
 
-import time
 from collections.abc import Callable, Iterator, Sequence
+from datetime import UTC, datetime, timedelta
 
-from airflow_snowlineage.errors import SnowlineageError
-from airflow_snowlineage.lineage.names import printable
-from airflow_snowlineage.rerun.client import AirflowClient, NotInAirflowError, TaskInstance
+from airflow_snowlineage.rerun.client import (
+    AirflowClient,
+    NotInAirflowError,
+    RerunStoppedError,
+    TaskInstance,
+)
 from airflow_snowlineage.rerun.plan import Plan, Step
 
 _POLL_SECONDS = 2
-
-
-class RerunStoppedError(SnowlineageError):
-    """Something in Airflow must change before the rerun can go on."""
+_TICK = timedelta(milliseconds=1)
 
 
 def check(airflow: AirflowClient, steps: Sequence[Step]) -> list[str]:
-    """Note on each step what Airflow says of it, changing nothing there. Gives the obstacles."""
+    """Note on each step what Airflow says of it, changing nothing there. Return the obstacles."""
     obstacles: list[str] = []
     for step in steps:
         try:
-            would_clear = airflow.clear(step, dry_run=True)
+            found = airflow.clear(step, dry_run=True)
         except NotInAirflowError:
-            would_clear = []
-        if [(ti.task_id, ti.map_index) for ti in would_clear] != [(step.task_id, step.map_index)]:
-            step.state, step.reason = "impossible", "Airflow no longer has this task instance"
-            step.assets = ()
+            found = []
+        if [(ti.task_id, ti.map_index) for ti in found] != [(step.task_id, step.map_index)]:
+            step.state, step.assets = "impossible", ()
+            step.reason = "Airflow no longer has this task instance"
+            if found:
+                step.reason = (
+                    f"Airflow would clear {len(found)} task instances for it, such as the turns of "
+                    "a loop, and their statements cannot be told apart"
+                )
             continue
+        if found[0].has_ended and not _has_succeeded(step, found[0]):
+            step.state = "waiting"
         step.assets = airflow.assets_of(step)
-        obstacles += _obstacles(airflow, step, would_clear[0])
+        obstacles += _obstacles(airflow, step, found[0])
     return list(dict.fromkeys(obstacles))
 
 
 def clear_in_order(
-    airflow: AirflowClient,
-    plan: Plan,
-    *,
-    timeout: float,
-    save: Callable[[], None],
-    tell: Callable[[str], None],
+    airflow: AirflowClient, plan: Plan, *, save: Callable[[], None], tell: Callable[[str], None]
 ) -> None:
     """Raises RerunStoppedError. ``save`` is called before and after each change in Airflow."""
-    deadline = time.monotonic() + timeout
-    due = plan.due
-    for number, step in enumerate(due, start=1):
-        if bad := plan.still_bad(step):
-            raise RerunStoppedError(
-                f"{step} reads {printable(bad[0])}, whose writer cannot be rerun. Mend that "
-                "table, and then give its name to --skip."
-            )
-        for news in _rerun(airflow, step, deadline, save):
-            tell(f"[{number}/{len(due)}] {step}: {news}")
+    (steps, obstacle), count = plan.clearable(), len(plan.due)
+    for number, step in enumerate(steps, start=1):
+        if step.state == "waiting":
+            _stop_if_overtaken(airflow, step, plan)
+        for news in _rerun(airflow, step, save):
+            tell(f"[{number}/{count}] {step}: {news}")
+    if obstacle:
+        raise RerunStoppedError(obstacle)
 
 
-def _rerun(
-    airflow: AirflowClient, step: Step, deadline: float, save: Callable[[], None]
-) -> Iterator[str]:
+def _stop_if_overtaken(airflow: AirflowClient, step: Step, plan: Plan) -> None:
+    """A scheduled run may have published our build, and a second swap would undo that."""
+    starts = [own.started_at for own in plan.steps if own.key in step.needs and own.started_at]
+    # The steps since then may be other runs of the same task, which are ours and do no harm.
+    ours = [
+        own.started_at for own in plan.steps if own.key[::2] == step.key[::2] and own.started_at
+    ]
+    if starts and (run_id := airflow.other_run_since(step, max([min(starts), *ours]) + _TICK)):
+        raise RerunStoppedError(f"{step} was not cleared, since the run {run_id} has overtaken it.")
+
+
+def _rerun(airflow: AirflowClient, step: Step, save: Callable[[], None]) -> Iterator[str]:
     ti = airflow.task_instance(step)
     if (ti.has_ended and not _has_succeeded(step, ti)) or step.state == "waiting":
-        _stop_if_late(deadline, f"before {step} was cleared")
+        airflow.deadline.check(f"before {step} was cleared")
         for obstacle in _obstacles(airflow, step, ti):
             raise RerunStoppedError(obstacle)
         step.state, step.cleared_try = "cleared", ti.try_number
@@ -79,19 +88,17 @@ def _rerun(
         if _has_succeeded(step, ti):
             break
         if ti.has_ended:
-            raise RerunStoppedError(
-                f"{step} ended as {ti.state}. Read its log, and mend the cause."
-            )
+            raise RerunStoppedError(f"{step} ended as {ti.state}. Read its log, and fix the cause.")
         if ti.state != told:
             yield str(told := ti.state)
         for obstacle in _obstacles(airflow, step, ti):
             raise RerunStoppedError(obstacle)
-        _stop_if_late(deadline, f"while waiting for {step}, which stays cleared")
         if ti.state is None and has_run_ended:
             # The scheduler ended the run just as we cleared the task, and will not look again.
             airflow.clear(step, dry_run=False)
-        time.sleep(_POLL_SECONDS)
-    step.state = "succeeded"
+        airflow.deadline.sleep(_POLL_SECONDS)
+        airflow.deadline.check(f"while waiting for {step}, which stays cleared")
+    step.state, step.started_at, step.succeeded_at = "succeeded", ti.start_date, datetime.now(UTC)
     save()
     yield f"succeeded in try {ti.try_number}"
 
@@ -106,8 +113,3 @@ def _obstacles(airflow: AirflowClient, step: Step, ti: TaskInstance) -> Iterator
         yield f"The DAG {step.dag_id} is paused, so its tasks would not run. Unpause it."
     if step.state == "waiting" and not ti.has_ended:
         yield f"{step} is {ti.state or 'waiting to run'}. Let it end first."
-
-
-def _stop_if_late(deadline: float, when: str) -> None:
-    if time.monotonic() >= deadline:
-        raise RerunStoppedError(f"--timeout ran out {when}.")

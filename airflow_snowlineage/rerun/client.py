@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import Any
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, wait
+from datetime import datetime
+from threading import Thread
+from typing import Any, TypeVar
 from urllib.parse import quote, urlsplit
 
 import msgspec
 import requests
 from tenacity import Retrying, retry_if_exception_type, stop_after_attempt, wait_exponential
 
-from airflow_snowlineage.errors import InputError, SetupError, TransientError
+from airflow_snowlineage.errors import InputError, SetupError, SnowlineageError, TransientError
 from airflow_snowlineage.rerun.plan import Step
 
 TOKEN_VARIABLE = "AIRFLOW_CLI_TOKEN"
@@ -19,6 +23,42 @@ TOKEN_VARIABLE = "AIRFLOW_CLI_TOKEN"
 _ENDED = {"success", "failed", "skipped", "upstream_failed", "removed"}
 _SECONDS = 60
 _TRIES = 4
+
+_Result = TypeVar("_Result")
+
+
+class RerunStoppedError(SnowlineageError):
+    """Something must change before the rerun can go on."""
+
+
+class Deadline:
+    """What is left of ``--timeout``."""
+
+    def __init__(self, seconds: float) -> None:
+        self._end = time.monotonic() + seconds
+
+    def check(self, when: str) -> None:
+        if time.monotonic() >= self._end:
+            raise RerunStoppedError(f"--timeout ran out {when}.")
+
+    def sleep(self, seconds: float) -> None:
+        time.sleep(max(0, min(seconds, self._end - time.monotonic())))
+
+    def wait_for(self, what: str, call: Callable[[], _Result]) -> _Result:
+        """Run a call in a thread, since a socket's timeout does not bound a reply that trickles."""
+        self.check(f"before {what} was asked")
+        result: Future[_Result] = Future()
+
+        def run() -> None:
+            try:
+                result.set_result(call())
+            except BaseException as error:
+                result.set_exception(error)
+
+        Thread(target=run, daemon=True).start()
+        if not wait([result], self._end - time.monotonic()).done:
+            raise RerunStoppedError(f"--timeout ran out while waiting for {what} to answer.")
+        return result.result()
 
 
 class NotInAirflowError(InputError):
@@ -30,6 +70,7 @@ class TaskInstance(msgspec.Struct, frozen=True):
     map_index: int
     state: str | None
     try_number: int
+    start_date: datetime | None = None
 
     @property
     def has_ended(self) -> bool:
@@ -37,8 +78,10 @@ class TaskInstance(msgspec.Struct, frozen=True):
 
 
 class AirflowClient:
-    def __init__(self, url: str, token: str) -> None:
-        self.url = _checked(url)
+    def __init__(
+        self, url: str, token: str, deadline: Deadline, *, latest_version: bool = False
+    ) -> None:
+        self.url, self.deadline, self._latest_version = _checked(url), deadline, latest_version
         token = token.strip()
         if not (token and token.isascii() and token.isprintable()):
             raise SetupError(
@@ -60,6 +103,25 @@ class AirflowClient:
     def has_run_ended(self, step: Step) -> bool:
         return self._call("GET", _run(step))["state"] in _ENDED
 
+    def version_to_run(self, step: Step) -> str:
+        """Say which version of its DAG a new try runs."""
+        version = self._call("GET", _run(step)).get("bundle_version")
+        if not version:
+            return "its current code, since its bundle has no versions"
+        latest = self._call("GET", _dag(step)).get("bundle_version") or version
+        if self._latest_version or version == latest:
+            return f"its latest version, {latest}"
+        return f"version {version}, as it did before. Give --latest-version to run {latest}"
+
+    def other_run_since(self, step: Step, moment: datetime) -> str | None:
+        """Return the ID of another run in which the same task has begun since then, if any."""
+        filters = {"task_id": step.task_id, "start_date_gte": moment.isoformat()}
+        found = self._pages(f"{_dag(step)}/dagRuns/~/taskInstances", "task_instances", **filters)
+        try:
+            return next((ti["dag_run_id"] for ti in found if ti["dag_run_id"] != step.run_id), None)
+        except NotInAirflowError:
+            return None
+
     def task_instance(self, step: Step) -> TaskInstance:
         index = f"/{step.map_index}" if step.map_index >= 0 else ""
         path = f"{_run(step)}/taskInstances/{_quoted(step.task_id)}{index}"
@@ -74,6 +136,7 @@ class AirflowClient:
             "only_failed": False,
             "reset_dag_runs": True,
             "prevent_running_task": True,
+            "run_on_latest_version": self._latest_version,
         }
         # A clear whose reply was lost may have been done, and must not be done twice.
         call = self._call if dry_run else self._call_once
@@ -103,9 +166,10 @@ class AirflowClient:
         offset = 0
         while True:
             page = self._call("GET", path, params={**filters, "offset": offset})
-            yield from page[key]
-            offset += len(page[key])
-            if not page[key] or offset >= page["total_entries"]:
+            if offset < page["total_entries"]:
+                yield from page[key]
+                offset += len(page[key])
+            if offset >= page["total_entries"] or not page[key]:
                 return
 
     def _call(self, method: str, path: str, **options: Any) -> Any:
@@ -113,18 +177,17 @@ class AirflowClient:
             retry=retry_if_exception_type(TransientError),
             stop=stop_after_attempt(_TRIES),
             wait=wait_exponential(multiplier=0.5),
+            sleep=self.deadline.sleep,
             reraise=True,
         )
         return retrying(self._call_once, method, path, **options)
 
     def _call_once(self, method: str, path: str, **options: Any) -> Any:
         try:
-            reply = self._http.request(
-                method,
-                f"{self.url}/api/v2{path}",
-                timeout=_SECONDS,
-                allow_redirects=False,
-                **options,
+            url = f"{self.url}/api/v2{path}"
+            options |= {"timeout": _SECONDS, "allow_redirects": False}
+            reply = self.deadline.wait_for(
+                "Airflow", lambda: self._http.request(method, url, **options)
             )
         except requests.RequestException as error:
             raise TransientError(

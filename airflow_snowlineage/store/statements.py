@@ -269,17 +269,37 @@ def read_statements(
 
 
 def statements_of_attempts(
-    conn: Connection, attempt_ids: Collection[int]
-) -> Iterator[tuple[int, str, Statement]]:
-    """Those that took effect, each after its attempt's ID and its account."""
+    conn: Connection, attempt_ids: Collection[int], account: str | None = None
+) -> Iterator[Stored]:
+    """Return those that took effect, in one account or in all."""
     find = select(statements.c.id, statements.c.shape_id).select_from(_WITH_QUERIES)
-    theirs = among(conn, find.where(queries.c.attempt_id.in_(IDS)), attempt_ids)
-    shape_ids = {row.id: row.shape_id for row in theirs}
+    shape_ids = {
+        row.id: row.shape_id
+        for row in among(conn, find.where(queries.c.attempt_id.in_(IDS)), attempt_ids)
+    }
     owned = read_shapes(conn, set(shape_ids.values()))
-    of_shapes = {id_: shape for id_, (_, shape) in owned.items()}
-    for each in read_statements(conn, of_shapes, BEGINNING, shape_ids):
-        if each.attempt_id and each.took_effect:
-            yield each.attempt_id, owned[shape_ids[each.id]][0], each.statement
+    of_shapes = {id_: shape for id_, (owner, shape) in owned.items() if account in (None, owner)}
+    ids = [id_ for id_, shape_id in shape_ids.items() if shape_id in of_shapes]
+    return (each for each in read_statements(conn, of_shapes, BEGINNING, ids) if each.took_effect)
+
+
+def shapes_run_since(
+    conn: Connection, account: str, since: datetime
+) -> Iterator[tuple[int, Shape]]:
+    has_run = exists().where(statements.c.shape_id == shapes.c.id, statements.c.at >= since)
+    find = select(shapes.c.id, shapes.c.body).where(shapes.c.account == account, has_run)
+    return ((id_, _decode(body)) for id_, body in conn.execute(find))
+
+
+def statements_around(
+    conn: Connection, account: str, shape_ids: Collection[int], since: datetime
+) -> list[Stored]:
+    """Return the shapes' statements from a time on, and the others of the same attempts."""
+    of_shapes = {id_: shape for id_, (_, shape) in read_shapes(conn, shape_ids).items()}
+    found = list(read_statements(conn, of_shapes, since))
+    attempt_ids = {each.attempt_id for each in found if each.attempt_id}
+    unowned = (each for each in found if not each.attempt_id)
+    return [*unowned, *statements_of_attempts(conn, attempt_ids, account)]
 
 
 def delete_unused_shapes(conn: Connection) -> None:

@@ -99,15 +99,6 @@ def reads_of_attempts(conn: Connection, attempt_ids: Iterable[int]) -> list[Atte
     ]
 
 
-def tasks_that_read(conn: Connection, dataset_ids: Iterable[int]) -> set[tuple[str, str]]:
-    find = select(attempts.c.dag_id, attempts.c.task_id).join_from(task_reads, attempts).distinct()
-    return {
-        (dag_id, task_id)
-        for batch in batches(dataset_ids)
-        for dag_id, task_id in conn.execute(find.where(task_reads.c.dataset_id.in_(batch)))
-    }
-
-
 def reads_in(
     conn: Connection, instances: Collection[Scope]
 ) -> dict[Scope, list[tuple[datetime, Reading]]]:

@@ -1,6 +1,3 @@
-from sqlalchemy import Text, cast, update
-
-from airflow_snowlineage.store.graph.tables import writers
 from airflow_snowlineage.store.records import QueryState
 from tests.catalog.warehouse import arrows, hour, replace, through_view, write
 
@@ -30,17 +27,37 @@ def test_a_longer_path_that_was_quicker_counts(warehouse, catalog):
     assert listed(catalog, "raw.x", since=0) == ["a 01-01", "b 01-02", "c 01-03", "direct 01-09"]
 
 
-def test_a_column_spoils_only_what_it_fed_but_a_filter_spoils_the_table(warehouse, catalog):
+def test_a_column_that_was_read_may_have_decided_every_row(warehouse, catalog):
     warehouse.ran("d/copy", write("RAW.X>A.X", "RAW.Y>A.Y", filters=["RAW.KEY"], at=1))
     warehouse.ran("d/uses_y", write("A.Y>B.Y", at=2))
-    assert listed(catalog, "raw.x", since=0) == ["copy 01-01"]
-    assert listed(catalog, "raw.key", since=0) == ["copy 01-01", "uses_y 01-02"]
+    warehouse.ran("d/uses_z", write("RAW.Z>C.Z", at=3))
+    for name in ("raw.x", "raw.key"):
+        assert listed(catalog, name, since=0) == ["copy 01-01", "uses_y 01-02"]
 
 
-def test_a_statement_does_not_read_what_it_writes(warehouse, catalog):
-    warehouse.ran("d/shift", write("A.X>A.Y", "A.Y>A.Z", at=1))
-    warehouse.ran("d/uses_z", write("A.Z>B.Z", at=2))
-    assert listed(catalog, "a.x", since=0) == ["shift 01-01"]
+def test_a_table_that_was_refilled_from_elsewhere_is_good_again(warehouse, catalog):
+    for task, source, at in (("one", "RAW", 1), ("other", "OTHER", 2)):
+        fill, use = replace(f"{source}.X>STG.X", at=at), write(f"STG.X>{source}2.X", at=at + 0.1)
+        warehouse.ran(f"d/{task}", fill, use)
+    assert listed(catalog, "raw.x", since=0) == ["one 01-01"]
+
+
+def test_rows_that_a_rebuild_would_lose_are_written_again(warehouse, catalog):
+    warehouse.ran("d/build", replace("RAW.X>A.X", at=1))
+    warehouse.ran("d/add", write("OTHER.X>A.X", at=2))
+    build, add = catalog.reruns("raw.x", hour(0)).tasks
+    assert (build.needs, add.needs) == ((add.task,), ())
+    assert add.reason == "changed DB.S.A after d/build"
+    warehouse.ran(None, write("OTHER.X>A.X", at=3))
+    assert "would undo what someone has since" in catalog.reruns("raw.x", hour(0)).tasks[0].blocked
+
+
+def test_a_time_whose_runs_were_pruned_is_a_gap(warehouse, catalog):
+    warehouse.ran("d/t", write("RAW.X>A.X", at=1))
+    assert catalog.reruns("raw.x", hour(0)).gaps == ()
+    warehouse.prune(48)
+    [gap] = catalog.reruns("raw.x", hour(0)).gaps
+    assert "the runs before 2026-03-02 have been pruned" in gap
 
 
 def test_data_passes_views_stages_retired_edges_and_outside_work(warehouse, catalog):
@@ -77,11 +94,12 @@ def test_retries_are_one_instance_and_mapped_tasks_are_several(warehouse, catalo
     assert [(rerun.task.map_index, rerun.at) for rerun in tasks] == [(0, hour(1)), (1, hour(2))]
 
 
-def test_a_cut_list_says_so(warehouse, catalog):
+def test_the_limit_cuts_the_graph_and_never_the_list(warehouse, catalog):
     warehouse.ran("d/t", write("RAW.X>A.X", at=1), write("A.X>B.X", at=2))
     reruns = catalog.reruns("raw.x", hour(0), limit=1)
     assert reruns.cut
-    assert "more tasks may have taken it in" in reruns.coverage.notices[0]
+    assert len(reruns.tasks[0].moves) == 2
+    assert "The list of tasks is whole" in reruns.coverage.notices[0]
 
 
 def test_it_follows_the_paths_of_downstream_through_views_defined_long_before(warehouse, catalog):
@@ -96,9 +114,8 @@ def test_it_follows_the_paths_of_downstream_through_views_defined_long_before(wa
 
 
 def test_a_task_that_built_several_dbt_models_is_listed_once(warehouse, catalog):
-    warehouse.ran("dbt/build", write("RAW.X>A.X", at=1), write("A.X>B.X", at=1.1))
-    with warehouse.store.writing() as conn:
-        conn.execute(update(writers).values(label=cast(writers.c.flow_id, Text)))
+    writes = write("RAW.X>A.X", at=1), write("A.X>B.X", at=1.1)
+    warehouse.ran("dbt/build", *writes, labels=("model.a", "model.b"))
     assert listed(catalog, "raw.x", since=0) == ["build 01-01"]
 
 

@@ -102,6 +102,7 @@ class Warehouse:
         account="acme",
         map_index=-1,
         try_number=1,
+        labels=(),
     ):
         """Record a ten-minute attempt of `DAG/TASK` with one query, or with None, of no task."""
         start = min(each.at for each in writes) if at is None else hour(at)
@@ -120,7 +121,7 @@ class Warehouse:
                 (attempt_id,) = (attempt.id for attempt in found if attempt.key == key)
             settled_at = None if state in (QueryState.PENDING, QueryState.PARTIAL) else end
             conn.execute(update(attempts).filter_by(id=attempt_id).values(settled_at=settled_at))
-            add_writes(conn, attempt_id, account, writes)
+            add_writes(conn, attempt_id, account, writes, labels)
         return attempt_id
 
     def prune(self, before):

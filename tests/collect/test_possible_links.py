@@ -4,8 +4,10 @@ from datetime import UTC, datetime
 
 from airflow_snowlineage.catalog.catalog import Catalog
 from airflow_snowlineage.catalog.render import render, to_document
+from airflow_snowlineage.lineage.tags import PRIVACY_CATEGORY, Tag
 from airflow_snowlineage.store.attempts import record
 from airflow_snowlineage.store.records import AttemptKey, Query, QueryState, Report, Scope
+from airflow_snowlineage.store.tags import TAGS, Copy, save_copy
 
 
 def run_task(world, task, read, *writes, read_first=True):
@@ -59,3 +61,23 @@ def test_no_link_from_a_later_read_another_task_s_or_a_hidden_dag_s(world):
     a, c = (f"{world.database}.s.{name}" for name in "ac")
     assert links(Catalog(world.store).downstream(a)) == [("linked", "C", ("X",), "D")]
     assert links(Catalog(world.store, frozenset({"open"})).downstream(c)) == []
+
+
+def test_a_possible_link_counts_for_reruns_and_for_personal_data(world):
+    run_task(world, "values", "select y from a", "insert into b values (1, 'one')")
+    world.task("insert into c (y) select y from b", task="onward")
+    world.poll()
+    catalog, a = Catalog(world.store), f"{world.database}.s.a"
+    listed = catalog.reruns(f"{a}.y", world.began).tasks
+    assert [(own.task.task_id, own.possible) for own in listed] == [
+        ("values", True),
+        ("onward", True),
+    ]
+    assert catalog.reruns(f"{a}.y", datetime.now(UTC)).tasks == ()
+
+    with world.store.writing() as conn:
+        tag = Tag(PRIVACY_CATEGORY, "IDENTIFIER", (world.database, "S", "A", "Y"))
+        save_copy(conn, Copy("sandbox", TAGS, world.began), [tag])
+    answer = catalog.sensitive()
+    copies = [(own.column.dataset.parts[-1], own.possible) for own in answer.copies]
+    assert (answer.verdict, copies) == ("exposed", [("B", True), ("C", True)])

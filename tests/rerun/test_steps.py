@@ -6,12 +6,17 @@ import pytest
 
 from airflow_snowlineage.catalog.answers import Rerun, Writer
 from airflow_snowlineage.catalog.reruns import in_data_order
-from airflow_snowlineage.cli.rerun import _skip_mended
+from airflow_snowlineage.cli.rerun import _skip_fixed
 from airflow_snowlineage.errors import InputError, SetupError, TransientError
 from airflow_snowlineage.lineage.model import Dataset
 from airflow_snowlineage.rerun import clearing
-from airflow_snowlineage.rerun.clearing import RerunStoppedError, check, clear_in_order
-from airflow_snowlineage.rerun.client import AirflowClient, TaskInstance
+from airflow_snowlineage.rerun.clearing import check, clear_in_order
+from airflow_snowlineage.rerun.client import (
+    AirflowClient,
+    Deadline,
+    RerunStoppedError,
+    TaskInstance,
+)
 from airflow_snowlineage.rerun.plan import Plan, Step, read_plan, save_plan
 
 START = datetime(2026, 3, 1, tzinfo=UTC)
@@ -67,14 +72,14 @@ def test_a_plan_is_read_back_and_another_file_is_refused(tmp_path):
 @pytest.mark.parametrize("url", ["airflow", "ftp://host", "http://me:hunter2@host", "http://[", ""])
 def test_a_bad_address_is_refused_and_not_repeated(url):
     with pytest.raises(InputError, match="Write --url as") as raised:
-        AirflowClient(url, "token")
+        AirflowClient(url, "token", Deadline(60))
     assert "hunter2" not in str(raised.value)
 
 
 @pytest.mark.parametrize("token", ["", "two\nlines"])
 def test_a_token_is_asked_for(token):
     with pytest.raises(SetupError, match="Set AIRFLOW_CLI_TOKEN"):
-        AirflowClient("http://127.0.0.1", token)
+        AirflowClient("http://127.0.0.1", token, Deadline(60))
 
 
 class ScriptedAirflow:
@@ -96,7 +101,8 @@ class ScriptedAirflow:
 
 
 def run(airflow, plan, timeout=60):
-    clear_in_order(airflow, plan, timeout=timeout, save=lambda: None, tell=lambda _: None)
+    airflow.deadline = Deadline(timeout)
+    clear_in_order(airflow, plan, save=lambda: None, tell=lambda _: None)
 
 
 @pytest.fixture(autouse=True)
@@ -151,15 +157,15 @@ def test_it_stops_before_a_task_whose_source_cannot_be_rerun_until_that_is_mende
         run(ScriptedAirflow(("success", 1), ("success", 2)), plan)
     assert [each.state for each in plan.steps] == ["succeeded", "impossible", "waiting"]
     with pytest.raises(InputError, match="whose writer cannot be rerun"):
-        _skip_mended(plan.steps, "d")
-    _skip_mended(plan.steps, "c")
+        _skip_fixed(plan, "d")
+    _skip_fixed(plan, "c")
     run(ScriptedAirflow(("success", 1), ("success", 2)), plan)
     assert [each.state for each in plan.steps] == ["succeeded", "skipped", "succeeded"]
 
 
-@pytest.mark.parametrize(("appends", "bad"), [((), []), (("B",), ["B"])])
+@pytest.mark.parametrize(("appends", "bad"), [((), False), (("B",), True)])
 def test_a_later_run_mends_a_table_only_if_it_does_not_append(appends, bad):
     plan = plan_of(step("s", 0, 1, "A", "B"), step("s", 2, 3, "A", "B"), step("m", 4, 5, "B", "C"))
     deleted, later, mart = plan.steps
     deleted.state, later.state, later.appends = "impossible", "succeeded", appends
-    assert plan.still_bad(mart) == bad
+    assert plan.clearable()[0] == ([] if bad else [mart])

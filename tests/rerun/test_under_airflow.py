@@ -4,6 +4,7 @@ The tests are one story, told in order.
 """
 
 import json
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -11,7 +12,8 @@ import pytest
 from click.testing import CliRunner
 
 from airflow_snowlineage.cli.main import main
-from airflow_snowlineage.rerun.client import TOKEN_VARIABLE
+from airflow_snowlineage.rerun.client import TOKEN_VARIABLE, AirflowClient, Deadline
+from airflow_snowlineage.rerun.plan import Step
 from demo.local_airflow import run_path
 from tests.support.airflow import running_airflow
 from tests.support.snowflake import FaultySandbox
@@ -111,6 +113,7 @@ def test_it_stops_at_a_failure_and_clears_nothing_that_the_failed_task_feeds(wor
 def test_it_resumes_where_it_stopped_and_every_table_is_right(world):
     said = rerun(world, *FLAGS, status=1).stderr
     assert "Task instances left: 2 of 5" in said
+    assert "second will run its current code" in said
     assert f"Cannot rerun first/stage in {DELETED}: Airflow no longer has" in said
     assert "Cannot rerun what wrote D.S.BY_HAND" in said
     assert tries(world) == {
@@ -124,4 +127,15 @@ def test_it_resumes_where_it_stopped_and_every_table_is_right(world):
         [(10,)],
         [(10,)],
     ]
+    assert "Still bad: D.S.BY_HAND." in rerun(world, *FLAGS, status=1).stderr
+    fixed = ("--skip", "d.s.by_hand", "--skip", "d.s.staged")
+    assert "nothing to clear" in rerun(world, *FLAGS, *fixed, status=0).stderr
     assert "this rerun is done" in rerun(world, *FLAGS, status=2).stderr
+
+
+def test_airflow_names_a_run_that_has_overtaken_a_step(world):
+    client = AirflowClient(world.airflow.url, world.airflow.token, Deadline(60))
+    now = datetime.now(UTC)
+    step = Step(dag_id="first", run_id="another", task_id="stage", at=now)
+    assert client.other_run_since(step, now - timedelta(hours=1)) == RUN
+    assert client.other_run_since(step, now) is None

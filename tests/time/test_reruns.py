@@ -21,7 +21,7 @@ def test_the_rerun_list_leads_wherever_the_bad_data_went(seed, tmp_path):
         for origin in (f"{table}.{column}" for table in RAW for column in COLUMNS):
             if catalog.search(f"DB.S.{origin}").matches:
                 reruns = catalog.reruns(f"DB.S.{origin}", went_bad)
-                assert all(rerun.at >= went_bad for rerun in reruns.tasks)
+                assert all(rerun.at >= went_bad for rerun in reruns.tasks if rerun.moves)
                 found |= {(origin, short(target)) for _, target in reruns.graph.edges}
     assert {
         each for each in found if each[1].partition(".")[0] in pipeline.methods

@@ -190,11 +190,11 @@ def test_unused(store_url, load):
     answer = json.loads(run(store_url, "unused", "--to", "json").stdout)
     assert [own["name"][4:] for own in answer["tables"]] == ["BACKUP", "OLD_BACKUP", "SELF"]
     assert {own["table"][4:]: set(own["columns"]) for own in answer["columns"]} == {
-        "ORDERS": {"ID", "NOTE"},
+        "ORDERS": {"NOTE"},
         "SALES": {"ID"},
     }
     text = run(store_url, "unused").stdout
-    assert text.startswith("No use seen of 3 tables and 3 other columns on 3 days")
+    assert text.startswith("No use seen of 3 tables and 2 other columns on 3 days")
     assert "newer than the last whole day of reads: D.S.NEW." in text
 
 
@@ -285,5 +285,7 @@ def test_unused_lists_exactly_what_impact_finds_no_reader_for(url, load, seed):
         assert listed == {table for table in tables if not catalog.impact(table).readers}
         columns = [f"{table}.{name}" for table in set(tables) - listed for name in "AB"]
         assert {f"{d.parts[-1]}.{name}" for d, own in answer.columns.items() for name in own} == {
-            column for column in columns if not catalog.impact(column).readers
+            column
+            for column in columns
+            if not ((found := catalog.impact(column)).readers or found.possible_readers)
         }

@@ -137,6 +137,25 @@ def tasks_missing_a_row(
     return sorted((dag, task) for dag, task in conn.execute(find.distinct(), {"until": FOREVER}))
 
 
+def last_whole_attempt(conn: Connection, dag_id: str, task_id: str, map_index: int) -> int | None:
+    """Return the ID of the attempt that best shows what a new one of the task does."""
+    own = queries.c.attempt_id == attempts.c.id
+    has_failed = exists().where(own, queries.c.state == QueryState.FAILED)
+    has_written = exists().where(own, queries.c.state == QueryState.RESOLVED)
+    find = (
+        select(attempts.c.id)
+        .filter_by(dag_id=dag_id, task_id=task_id)
+        .where(~_IS_WAITING, _GAP == "")
+        .order_by(
+            attempts.c.map_index != map_index,
+            ~has_written,
+            has_failed,
+            attempts.c.started_at.desc(),
+        )
+    )
+    return conn.scalar(find.limit(1))
+
+
 def _tasks(accounts: Collection[str] | None, since: datetime) -> Select[tuple[str, str]]:
     """Leaves out the attempts that are known to have worked only in other accounts."""
     find = select(attempts.c.dag_id, attempts.c.task_id).where(attempts.c.active_at >= since)

@@ -106,9 +106,10 @@ function rerunList({ reruns, since }, start) {
 }
 
 /** What a new try would do besides mending the data. */
-function marksOf({ presumed, appends, appends_in_doubt, assets }) {
+function marksOf({ presumed, possible, reason, blocked, appends, appends_in_doubt, assets }) {
   const mark = (words, detail) =>
     html("div", { class: "mark" }, html("span", { class: "badge warning" }, words), " ", detail);
+  if (blocked) return [mark("do not rerun", breakable(legible(blocked)))];
   const inDoubt = new Set(appends_in_doubt.map(spelled));
   return [
     ...appends
@@ -116,6 +117,8 @@ function marksOf({ presumed, appends, appends_in_doubt, assets }) {
       .map((name) => mark(inDoubt.has(name) ? "may append" : "appends", breakable(`to ${name}`))),
     ...(assets ?? []).map((asset) => mark("updates Asset", breakable(legible(asset)))),
     ...(presumed ? [mark("presumed", "Its lineage is pending or incomplete.")] : []),
+    ...(possible ? [mark("possible", "The data may have come through a task's process.")] : []),
+    ...(reason ? [mark("must run too", breakable(legible(reason)))] : []),
   ];
 }
 
