@@ -9,17 +9,28 @@ from airflow_snowlineage.catalog.impact import Impact
 from airflow_snowlineage.catalog.pull_request import ChangeImpact, Removed, uses
 from airflow_snowlineage.catalog.usage import Task
 from airflow_snowlineage.formats.mermaid import label
-from airflow_snowlineage.lineage.model import WHOLE, Column, Dataset
+from airflow_snowlineage.lineage.model import WHOLE, Column, Dataset, Space
 from airflow_snowlineage.lineage.names import name_of, printable, spell_parts
+from airflow_snowlineage.lineage.objects import bucket_of
 from airflow_snowlineage.lineage.reads import Reader
 
 _LISTED = 8
 _MOST_NODES = 12
+_URL = re.compile(r"\w+://\S*[^\s.,:;)]")
 _Node = Column | Reader
 
 
 def to_markdown(answer: Impact | ChangeImpact) -> str:
-    blocks = [f"### {_text(answer.summary)}"]
+    named = {*answer.graph.columns, *(own.dataset for own in answer.readers)}
+    locations = sorted((own for own in named if own != bucket_of(own)), reverse=True)
+
+    def sentence(text: str) -> str:
+        # A path may hold spaces, so those that are known are replaced whole.
+        for location in locations:
+            text = text.replace(name_of(location), name_of(bucket_of(location)))
+        return _text(_URL.sub(lambda url: name_of(bucket_of(_location(url[0]))), text))
+
+    blocks = [f"### {sentence(answer.summary)}"]
     if isinstance(answer, ChangeImpact):
         blocks += ["\n".join(_bullets([_removal(each) for each in answer.removed]))]
         blocks += [_inline("Mended here", [_code(name_of(each)) for each in answer.mended])]
@@ -30,8 +41,8 @@ def to_markdown(answer: Impact | ChangeImpact) -> str:
         _inline("Dashboards and readers", [_code(reader.name) for reader in labelled_first]),
         _diagram(answer),
         "**Could not be judged:**" * bool(answer.unknown),
-        "\n".join(_bullets([_text(reason) for reason in answer.unknown])),
-        f"<sub>{_text(' '.join(answer.coverage.notices))}</sub>",
+        "\n".join(_bullets([sentence(reason) for reason in answer.unknown])),
+        f"<sub>{sentence(' '.join(answer.coverage.notices))}</sub>",
     ]
     return "\n\n".join(filter(None, blocks)) + "\n"
 
@@ -41,7 +52,10 @@ def _removal(removed: Removed) -> str:
     line = (
         f"{_code(name_of(removal.column))} is {_text(removal.how)} in {_code(str(removal.place))}"
     )
-    users = [f"{_code(user)} {how} {by and _code(by)}".strip() for user, how, by in uses(removed)]
+    users = [
+        f"{_code(user)} {how} {by and _code(by)}".strip()
+        for user, how, by in uses(removed, bucket_of)
+    ]
     return "\n  ".join([line, *_bullets(users)])
 
 
@@ -72,7 +86,7 @@ def _diagram(answer: Impact | ChangeImpact) -> str:
         starts, links = [start.column for start in answer.starts], []
 
     def node(column: Column) -> Column:
-        return column if column in starts else Column(column.dataset, WHOLE)
+        return column if column in starts else _whole(column.dataset)
 
     links += ((node(source), _whole(target.dataset)) for source, target in answer.graph.edges)
     links += ((node(source), _whole(target)) for source, target in answer.graph.indirect)
@@ -115,13 +129,17 @@ def _links_from_removals(removed: Iterable[Removed]) -> Iterator[tuple[_Node, _N
 
 
 def _whole(dataset: Dataset) -> Column:
-    return Column(dataset, WHOLE)
+    return Column(bucket_of(dataset), WHOLE)
+
+
+def _location(url: str) -> Dataset:
+    return Dataset((url,), Space.LOCATION)
 
 
 def _shape(node: _Node) -> str:
     if isinstance(node, Reader):
         return f'(["{label(node.label or node.name)}"])'
-    parts = (*node.dataset.parts[-2:], *filter(None, [node.name]))
+    parts = (*bucket_of(node.dataset).parts[-2:], *filter(None, [node.name]))
     return f'["{label(spell_parts(parts[-2:]))}"]'
 
 

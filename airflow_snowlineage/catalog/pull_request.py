@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
 
@@ -234,10 +234,12 @@ def _summary(
     return f"Used: this change breaks {most and f'{most} and '}{parts[-1]}."
 
 
-def uses(removed: Removed) -> Iterator[tuple[str, str, str]]:
+def uses(
+    removed: Removed, shown: Callable[[Dataset], Dataset] = lambda own: own
+) -> Iterator[tuple[str, str, str]]:
     """Each use of a removal, as a sentence in three parts. The first and last are names."""
     for each in removed.breaks:
-        name = name_of(each.dataset) if each.dataset else ""
+        name = name_of(shown(each.dataset)) if each.dataset else ""
         is_own = each.dataset == removed.removal.column.dataset
         if each.place:
             goal = "" if is_own else name

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sqlite3
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import closing
 from dataclasses import replace
 from datetime import date
@@ -12,6 +12,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+import msgspec
 from sqlalchemy import (
     JSON,
     URL,
@@ -27,12 +28,15 @@ from sqlalchemy import (
 )
 
 from airflow_snowlineage.errors import InputError
-from airflow_snowlineage.lineage.model import UNKNOWN_TIME
+from airflow_snowlineage.lineage.collapse import renamed
+from airflow_snowlineage.lineage.model import UNKNOWN_TIME, Dataset
+from airflow_snowlineage.lineage.objects import bucket_of
 from airflow_snowlineage.settings import Settings
 from airflow_snowlineage.store import schema
 from airflow_snowlineage.store.dags import dag_tasks, save_dag
 from airflow_snowlineage.store.graph import read, runs, tables
 from airflow_snowlineage.store.graph.keys import dataset_id
+from airflow_snowlineage.store.graph.write import GraphWriter
 from airflow_snowlineage.store.reads import copy_reader_totals, list_days
 from airflow_snowlineage.store.records import DagTask, QueryState, Scope
 from airflow_snowlineage.store.store import Store
@@ -53,12 +57,6 @@ ALLOWED: dict[Table, str] = {
     schema.fetched_writes: "account started_at fetched_at row_count",
     schema.write_spans: "account started_at ended_at",
     tables.dags: "dag_id",
-    tables.datasets: "id account dataset",
-    tables.columns: "id dataset_id name",
-    tables.terms: "is_column term node_id",
-    tables.flows: "id account outline flow",
-    tables.mentions: "node_id flow_id",
-    tables.edges: "source_id target_id flow_id basis",
     tables.writers: "id flow_id target_id dag_id task_id retires incomplete drops keeps_rows "
     "only_read "
     "user_name role_name label through doubt rests_on",
@@ -182,24 +180,32 @@ def _copy_graph(
     source: Connection, target: Connection, unsure: set[_Task], user_names: bool
 ) -> None:
     writers, observations = _needed_writes(source, unsure)
-    # A writer's ID is a hash of its user's name, among other things, so it is not kept.
-    numbers = {writer["id"]: number for number, writer in enumerate(writers, start=1)}
-    nameless = {} if user_names else {"user_name": ""}
-    _add(target, tables.writers, ({**row, **nameless, "id": numbers[row["id"]]} for row in writers))
+    owned = read.read_flows(source, {writer["flow_id"] for writer in writers})
+    graphs = {account: GraphWriter(account) for account, _ in owned.values()}
+    rows, numbers = [], {}
+    for number, writer in enumerate(writers, start=1):
+        account, flow = owned[writer["flow_id"]]
+        places = tuple((own, bucket_of(own)) for own in sorted(read.datasets_of(flow)))
+        flow = renamed(flow, places)
+        through = writer["through"] and msgspec.msgpack.decode(writer["through"], type=Dataset)
+        # A writer's ID is a hash of its user's name, among other things, so it is not kept.
+        numbers[writer["id"]] = number
+        rows.append(
+            {
+                **writer,
+                "id": number,
+                "flow_id": graphs[account].flow_id(flow),
+                "target_id": dataset_id(account, flow.target),
+                "through": through and msgspec.msgpack.encode(bucket_of(through)),
+                "user_name": writer["user_name"] if user_names else "",
+            }
+        )
+    for graph in graphs.values():
+        graph.add_flows(target, graph.flow_ids)
+    _add(target, tables.writers, rows)
     seen = ({**row, "run_id": "", "map_index": -1} for row in observations)
     _add(target, tables.observations, ({**r, "writer_id": numbers[r["writer_id"]]} for r in seen))
     _add(target, tables.dags, ({"dag_id": dag_id} for dag_id in {w["dag_id"] for w in writers}))
-
-    flow_ids = {writer["flow_id"] for writer in writers}
-    for table, key in (
-        (tables.flows, "id"),
-        (tables.edges, "flow_id"),
-        (tables.mentions, "flow_id"),
-    ):
-        _add(target, table, _with_key(source, table, key, flow_ids))
-    nodes = set(target.scalars(select(tables.mentions.c.node_id)))
-    for table, key in ((tables.datasets, "id"), (tables.columns, "id"), (tables.terms, "node_id")):
-        _add(target, table, _with_key(source, table, key, nodes))
 
 
 def _needed_writes(source: Connection, unsure: set[_Task]) -> tuple[list[Row], list[Row]]:
@@ -246,12 +252,6 @@ def _needed_writes(source: Connection, unsure: set[_Task]) -> tuple[list[Row], l
 
 def _allowed(table: Table) -> Select[Any]:
     return select(*(table.c[name] for name in ALLOWED[table].split()))
-
-
-def _with_key(source: Connection, table: Table, key: str, values: set[int]) -> Iterator[Row]:
-    """In one pass, since most of these tables have no index that starts with the key."""
-    rows = source.execute(_allowed(table).execution_options(yield_per=_BATCH)).mappings()
-    return (row for row in rows if row[key] in values)
 
 
 def _add(target: Connection, table: Table, rows: Iterable[Row]) -> None:

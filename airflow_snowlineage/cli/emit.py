@@ -68,17 +68,20 @@ def emit(
         transport = _choose(configured, url, replay=replay)
         cleanup.callback(transport.close, 60)
         settle_ready(store, settings, datetime.now(UTC), wait=True)
-        sender = Sender(store, settings, transport, job_namespace, partial_schemas, namespace)
+        tasks_only = not (url or settings.transport)
+        sender = Sender(
+            store, settings, transport, job_namespace, partial_schemas, namespace, tasks_only
+        )
         if url and replay:
             result, problems = sender.replay(Selection(tuple(State), *times))
         else:
             if retry or replay:
                 states = (State.PARKED, State.SENT) if replay else (State.PARKED,)
                 with store.writing(alone=True) as conn:
-                    outbox.requeue(conn, Selection(states, *times))
+                    outbox.requeue(conn, Selection(states, *times, tasks_only))
             result = sender.drain()
             with store.reading() as conn:
-                problems = outbox.problems(conn)
+                problems = outbox.problems(conn, tasks_only=tasks_only)
 
     say(str(result))
     for warning in sorted(sender.warnings):
@@ -110,13 +113,12 @@ def _configured(settings: Settings, *, with_airflow: bool) -> tuple[Transport | 
 
         return find_transport(settings), job_namespace(settings)
 
-    from airflow_snowlineage.deliver.config import client_config, parse_transport
-    from airflow_snowlineage.deliver.transport import create_transport
+    from airflow_snowlineage.deliver.config import client_config, open_transport, parse_transport
 
     ours = f"[{SECTION}] transport"
     own = settings.transport
     found = (parse_transport(own, ours), ours) if own else client_config()
-    return create_transport(*found) if found else None, (
+    return open_transport(found, settings), (
         settings.job_namespace
         or os.environ.get("AIRFLOW__OPENLINEAGE__NAMESPACE")
         or os.environ.get("OPENLINEAGE_NAMESPACE")

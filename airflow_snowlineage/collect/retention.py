@@ -84,7 +84,11 @@ def _old_attempts(conn: Connection, before: datetime) -> Select[tuple[int]]:
         attempts.c.active_at < before,
         attempts.c.settled_at.is_not(None),
     )
-    return old.where(~outbox.attempt_is_undelivered()) if outbox.is_in_use(conn) else old
+    return (
+        old.where(~outbox.attempt_is_undelivered())
+        if outbox.is_in_use(conn, for_tasks=True)
+        else old
+    )
 
 
 def _old_statements(conn: Connection, before: datetime) -> Select[tuple[int, datetime]]:
@@ -94,7 +98,11 @@ def _old_statements(conn: Connection, before: datetime) -> Select[tuple[int, dat
     )
     has_task = exists().where(queries.c.query_id == statements.c.query_id)
     old = select(statements.c.id, statements.c.at).where(is_old, ~has_task)
-    return old.where(~outbox.statement_is_undelivered()) if outbox.is_in_use(conn) else old
+    return (
+        old.where(~outbox.statement_is_undelivered())
+        if outbox.is_in_use(conn, for_tasks=False)
+        else old
+    )
 
 
 def _last_times(conn: Connection, attempt_ids: Collection[int]) -> Iterator[datetime]:

@@ -4,16 +4,22 @@ from __future__ import annotations
 
 import json
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 import yaml
 from openlineage.client import OpenLineageClient
+from openlineage.client.transport import Transport
 from openlineage.client.transport.noop import NoopConfig, NoopTransport
 
-from airflow_snowlineage.deliver.transport import discreetly
+from airflow_snowlineage.deliver.transport import create_transport, discreetly
 from airflow_snowlineage.errors import SetupError
+from airflow_snowlineage.settings import Settings
+
+_SNOWFLAKE = re.compile(r"\.snowflakecomputing\.|lineage/external-lineage")
 
 
 def parse_transport(text: str, named_by: str) -> dict[str, Any]:
@@ -28,6 +34,45 @@ def parse_transport(text: str, named_by: str) -> dict[str, Any]:
             '{"type": "http", "url": "http://localhost:5000"}.'
         )
     return config
+
+
+def open_transport(
+    found: tuple[Mapping[str, Any], str] | None, settings: Settings
+) -> Transport | None:
+    """Make the transport that a configuration describes, given with the place that it is from."""
+    if found is None:
+        return None
+    config, named_by = found
+    try:
+        used = config if settings.transport else without_snowflake(config)
+    except (AttributeError, TypeError):
+        used = config  # It is malformed, and making the transport will say how.
+    return create_transport(used, named_by) if used else None
+
+
+def without_snowflake(config: Mapping[str, Any]) -> dict[str, Any] | None:
+    """Leave out Snowflake's own lineage endpoint, which holds only 20,000 edges an account."""
+    if config.get("type") == "composite":
+        members = config.get("transports") or []
+        if isinstance(members, Mapping):
+            members = [{**member, "name": name} for name, member in members.items() if member]
+        kept = [own for member in members if (own := without_snowflake(member))]
+        return {**config, "transports": kept} if kept else None
+    if config.get("type") == "transform":
+        inner = without_snowflake(config.get("transport") or {})
+        return inner and {**config, "transport": inner}
+    address = f"{config.get('url')}/{config.get('endpoint')}".lower()
+    return None if _SNOWFLAKE.search(address) else dict(config)
+
+
+def destinations(config: Mapping[str, Any]) -> list[str]:
+    """Name each place that a transport sends to, with no login, path or key."""
+    members = config.get("transports") or [config.get("transport")]
+    if inner := list(filter(None, members.values() if isinstance(members, Mapping) else members)):
+        return [place for member in inner for place in destinations(member)]
+    url = urlsplit(str(config.get("url") or ""))
+    host = url.netloc.rpartition("@")[2]
+    return [f"{url.scheme}://{host}" if host else f"the {config.get('type')} transport"]
 
 
 def read_yaml(path: str, named_by: str) -> dict[str, Any]:

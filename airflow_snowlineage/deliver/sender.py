@@ -14,20 +14,22 @@ from msgspec.structs import replace
 
 from airflow_snowlineage.deliver.queue import plan_entries, queue_settled
 from airflow_snowlineage.deliver.transport import NotDeliveredError, send
-from airflow_snowlineage.formats.openlineage.events import name_warnings, run_events
-from airflow_snowlineage.formats.openlineage.runs import Run
+from airflow_snowlineage.formats.openlineage.events import Json, name_warnings, run_events
+from airflow_snowlineage.formats.openlineage.names import full_name
+from airflow_snowlineage.formats.openlineage.runs import Run, dataset_of_job
 from airflow_snowlineage.formats.openlineage.schemas import (
     FieldsByDataset,
     after_sending,
     choose_schemas,
+    without_dropped_columns,
     would_shrink,
 )
 from airflow_snowlineage.lineage.model import Dataset, Field
-from airflow_snowlineage.settings import Settings
+from airflow_snowlineage.settings import SECTION, Settings
 from airflow_snowlineage.store import outbox
 from airflow_snowlineage.store.fields import known_fields
 from airflow_snowlineage.store.leases import lease
-from airflow_snowlineage.store.outbox import Entry, Problem, Selection, State
+from airflow_snowlineage.store.outbox import Entry, Latest, Problem, Selection, State
 from airflow_snowlineage.store.store import Store
 
 if TYPE_CHECKING:
@@ -46,7 +48,9 @@ TOO_NEW = (
     "dropped. It goes once twelve hours and `max_lag` have passed."
 )
 _MOST_FAILURES = 3
-_UNSENT = Selection((State.PENDING, State.HELD))
+
+_Newer = Mapping[str, list[Latest]]
+"""By a dataset's name, the latest run of each of its jobs that the consumer already has."""
 
 
 class DeliveryResult(Struct, frozen=True, kw_only=True):
@@ -62,6 +66,8 @@ class DeliveryResult(Struct, frozen=True, kw_only=True):
     pending: int = 0
     held: int = 0
     parked: int = 0
+    kept: int = 0
+    """Runs from outside Airflow, which a transport that we only inherit does not get."""
     busy: bool = False
     """Another process is delivering, and will send these too."""
     error: str = ""
@@ -75,6 +81,11 @@ class DeliveryResult(Struct, frozen=True, kw_only=True):
         left = {"pending": self.pending, "held": self.held, "parked": self.parked}
         parts += [f"{count} {state}" for state, count in left.items() if count]
         text = f"OpenLineage runs: {', '.join(parts)}."
+        if self.kept:
+            text += (
+                f" Runs from outside Airflow, kept until [{SECTION}] transport names where they "
+                f"may go: {self.kept}."
+            )
         if self.awkward_names:
             text += f" Names that Marquez cannot hold or look up: {self.awkward_names}."
         if self.busy:
@@ -100,6 +111,7 @@ class Sender:
 
     :param partial_schemas: Also send runs whose output's full schema is not known.
     :param namespace: The dataset namespace for runs whose account has none.
+    :param tasks_only: Keep back what no task ran. For a transport that we only inherit.
     """
 
     store: Store
@@ -108,6 +120,7 @@ class Sender:
     job_namespace: str
     partial_schemas: bool = False
     namespace: str | None = None
+    tasks_only: bool = False
     warnings: set[str] = field(default_factory=set, init=False)
 
     def drain(self) -> DeliveryResult:
@@ -115,21 +128,24 @@ class Sender:
         queued = queue_settled(self.store, self.settings)
         done: Counter[State] = Counter()
         error = ""
+        unsent = Selection((State.PENDING, State.HELD), tasks_only=self.tasks_only)
         with lease(self.store, "outbox", datetime.now(UTC)) as taken:
             # Until a pass sends nothing: whoever finds the lease taken leaves their runs to us.
             has_sent = taken
             while has_sent and not error:
                 has_sent = False
-                for entry, run in self._runs(_UNSENT):
-                    outcome = self._send(entry, run, {})
-                    self._record(entry, outcome)
+                for entry, run, newer in self._runs(unsent, Selection((State.SENT,))):
+                    outcome = self._send(entry, run, {}, newer)
+                    self._record(entry, outcome, _overtaken(entry, run.target, newer))
                     done[outcome.state] += 1
                     has_sent |= outcome.state in (State.SENT, State.PARKED)
                     if outcome.state is State.PENDING:
                         error = outcome.reason
                         break
         with self.store.reading() as conn:
-            return self._result(queued, done, outbox.counts(conn), error, busy=not taken)
+            every, left = (outbox.counts(conn, tasks_only=own) for own in (False, self.tasks_only))
+        kept = sum(every[state] - left[state] for state in State if state is not State.SENT)
+        return replace(self._result(queued, done, left, error), busy=not taken, kept=kept)
 
     def replay(self, chosen: Selection) -> tuple[DeliveryResult, list[Problem]]:
         """Send runs to a second consumer. The outbox speaks of the first, and is left as it is."""
@@ -138,8 +154,8 @@ class Sender:
         done: Counter[State] = Counter()
         left: dict[tuple[State, str], list[str]] = defaultdict(list)
         error = ""
-        for entry, run in self._runs(chosen):
-            outcome = self._send(entry, run, fields[entry.account])
+        for entry, run, newer in self._up_to_date(chosen):
+            outcome = self._send(entry, run, fields[entry.account], newer)
             fields[entry.account].update(outcome.fields)
             if outcome.state is not State.SENT:
                 left[outcome.state, outcome.reason].append(entry.job_name)
@@ -151,18 +167,32 @@ class Sender:
         problems = [Problem(*key, len(jobs), jobs[-1]) for key, jobs in left.items()]
         return self._result(queued, done, done, error), sorted(problems, key=lambda p: -p.count)
 
-    def _runs(self, chosen: Selection) -> Iterator[tuple[Entry, Run]]:
+    def _up_to_date(self, chosen: Selection) -> Iterator[tuple[Entry, Run, _Newer]]:
+        """Give the chosen runs, and then the latest of each job whose dataset they have rewound."""
+        after = Selection(since=chosen.until) if chosen.until else Selection(())
+        rewound: set[Latest] = set()
+        for entry, run, newer in self._runs(chosen, after):
+            rewound.update(_overtaken(entry, run.target, newer))
+            yield entry, run, newer
+        for entry, run, newer in self._runs(after, after) if rewound else ():
+            if Latest(entry.account, entry.job_name, entry.ended_at) in rewound:
+                yield entry, run, newer
+
+    def _runs(self, chosen: Selection, arrived: Selection) -> Iterator[tuple[Entry, Run, _Newer]]:
         last = None
         while True:
             with self.store.reading() as conn:
                 page = outbox.entries(conn, chosen, after=last)
-                runs = plan_entries(conn, page)
-            if not page:
-                return
-            yield from ((entry, runs[entry.run_id]) for entry in page if entry.run_id in runs)
+                if not page:
+                    return
+                runs, newer = plan_entries(conn, page), defaultdict(list)
+                since = max(page[0].ended_at, arrived.since or page[0].ended_at)
+                for job in outbox.latest_of_jobs(conn, replace(arrived, since=since)):
+                    newer[dataset_of_job(job.job_name)].append(job)
+            yield from ((own, runs[own.run_id], newer) for own in page if own.run_id in runs)
             last = page[-1]
 
-    def _send(self, entry: Entry, run: Run, sent_here: FieldsByDataset) -> _Outcome:
+    def _send(self, entry: Entry, run: Run, sent_here: FieldsByDataset, newer: _Newer) -> _Outcome:
         if entry.not_before and entry.not_before > max(datetime.now(UTC), entry.ended_at):
             return _Outcome(State.HELD, TOO_NEW)
         if not self.settings.include_sql:
@@ -177,11 +207,13 @@ class Sender:
         if not namespace or (would_shrink(run, known) and not self.partial_schemas):
             return _Outcome(State.HELD, NO_SCHEMA if namespace else NO_NAMESPACE)
 
+        rewritten = {name: own for name, own in known.items() if _overtaken(entry, name, newer)}
+        run = without_dropped_columns(run, rewritten)
         schemas = choose_schemas(run, known, sent)
         start, complete = run_events(run, schemas, namespace, self.job_namespace)
         started = False
         try:
-            send(self.transport, start)
+            _send_start(self.transport, start)
             started = True
             send(self.transport, complete)
         except NotDeliveredError as error:
@@ -194,13 +226,16 @@ class Sender:
         self.warnings |= name_warnings(run)
         return _Outcome(State.SENT, fields=after_sending(run, schemas, sent))
 
-    def _record(self, entry: Entry, outcome: _Outcome) -> None:
+    def _record(self, entry: Entry, outcome: _Outcome, rewound: list[Latest]) -> None:
         is_held = outcome.state is State.HELD
         if is_held and outcome.reason == entry.reason:
             return
         tried = {} if is_held else {"failures": outcome.failures, "tried_at": datetime.now(UTC)}
         with self.store.writing() as conn:
             outbox.mark(conn, entry, outcome.state, outcome.reason, **tried)
+            if outcome.state is State.SENT:
+                # A consumer shows the run that it got last, so the newer ones must follow again.
+                outbox.requeue_latest(conn, rewound)
             outbox.save_sent_fields(conn, entry.account, outcome.fields)
 
     def _result(
@@ -209,8 +244,6 @@ class Sender:
         done: Mapping[State, int],
         left: Mapping[State, int],
         error: str,
-        *,
-        busy: bool = False,
     ) -> DeliveryResult:
         return DeliveryResult(
             has_transport=True,
@@ -221,17 +254,36 @@ class Sender:
             pending=left[State.PENDING],
             held=left[State.HELD],
             parked=left[State.PARKED],
-            busy=busy,
             error=error,
         )
 
 
+def _overtaken(entry: Entry, dataset: Dataset, newer: _Newer) -> list[Latest]:
+    """Return the runs that wrote a dataset after an entry's own run."""
+    jobs = newer.get(full_name(dataset), ())
+    return [job for job in jobs if job.account == entry.account and job.ended_at > entry.ended_at]
+
+
+def _send_start(transport: Transport, event: Json) -> None:
+    try:
+        send(transport, event)
+    except NotDeliveredError as error:
+        # Snowflake's lineage endpoint takes only a COMPLETE, which holds all the lineage anyway.
+        if error.status != HTTPStatus.BAD_REQUEST:
+            raise
+
+
 def deliver(
-    store: Store, settings: Settings, transport: Transport | None, job_namespace: str
+    store: Store,
+    settings: Settings,
+    transport: Transport | None,
+    job_namespace: str,
+    *,
+    tasks_only: bool = False,
 ) -> DeliveryResult:
     """Queue what has settled, and send what can be sent. A transport's fault is never raised."""
     if transport is not None:
-        return Sender(store, settings, transport, job_namespace).drain()
+        return Sender(store, settings, transport, job_namespace, tasks_only=tasks_only).drain()
     queued = queue_settled(store, settings)
     with store.reading() as conn:
         left = outbox.counts(conn)

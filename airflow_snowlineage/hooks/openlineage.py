@@ -25,12 +25,9 @@ _FIRST_WITH_POLICY = (2, 19)
 
 def find_transport(settings: Settings) -> Transport | None:
     """Our own setting if there is one, or else whatever the OpenLineage provider would use."""
-    found = _find_config(settings)
-    if found is None:
-        return None
-    from airflow_snowlineage.deliver.transport import create_transport
+    from airflow_snowlineage.deliver.config import open_transport
 
-    return create_transport(*found)
+    return open_transport(_find_config(settings), settings)
 
 
 def job_namespace(settings: Settings) -> str:
@@ -100,26 +97,25 @@ def _provider_config(named_by: str) -> dict[str, Any]:
 
 
 def _check_transport(settings: Settings) -> Finding:
-    from airflow_snowlineage.deliver.transport import create_transport
+    from airflow_snowlineage.deliver.config import destinations, open_transport, without_snowflake
 
     title = "transport"
     try:
         found = _find_config(settings)
-        transport = create_transport(*found) if found else None
+        transport = open_transport(found, settings)
     except SetupError as error:
         return Finding(title, Level.FAIL, str(error))
-    if found is None or transport is None:
-        return Finding(
-            title,
-            Level.OK,
-            f"events stay in the outbox until you set {_OURS}",
-        )
-    transport.close(0)
-    return Finding(
-        title,
-        Level.OK,
-        f"events go by {transport.kind or type(transport).__name__}, as {found[1]} says",
-    )
+    config, named_by = found or ({}, "")
+    used = config if settings.transport else without_snowflake(config) or {}
+    detail = f"events stay in the outbox until you set {_OURS}"
+    if transport is not None:
+        transport.close(0)
+        detail = f"events go to {' and '.join(destinations(used))}, as {named_by} says"
+        if not settings.transport:
+            detail += f". It gets the lineage of Airflow's tasks only, unless {_OURS} names it"
+    if len(destinations(used)) < len(destinations(config)) or (config and not used):
+        detail += f". Snowflake's own lineage endpoint, in {named_by}, gets none"
+    return Finding(title, Level.OK, detail)
 
 
 def _check_provider() -> Finding:

@@ -80,7 +80,9 @@ def publish_snapshot(store: Store, settings: Settings, publication: Publication)
 def _send_events(store: Store, settings: Settings) -> str:
     transport = find_transport(settings)
     try:
-        result = deliver(store, settings, transport, job_namespace(settings))
+        result = deliver(
+            store, settings, transport, job_namespace(settings), tasks_only=not settings.transport
+        )
     finally:
         if transport is not None:
             transport.close(_CLOSE_SECONDS)

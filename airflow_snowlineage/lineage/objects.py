@@ -25,8 +25,15 @@ CONTAINERS = ("schema", "database")
 
 _LOCATION = "location"
 _PLACEHOLDER_PREFIXES = ("$SYS_VIEW_", "SYS$")
-# What Python's tempfile makes, as write_pandas uses it.
-_TEMPORARY_FOLDER = re.compile(r"(.*?[/\\])tmp(?=[a-z0-9_]{8}(?:[/\\.]|$))")
+# What Python's tempfile makes on a worker, as write_pandas uses it. A name such as tmp_exports is
+# a person's choice, unless it is in the system's own folder for temporary files.
+_TEMPORARY_FOLDER = re.compile(
+    r"((?:file:|(?!.*://)).*?(?:[/\\](?:(?i:te?mp)|T)[/\\]|[/\\](?!tmp_?[a-z_]+(?:[/\\.]|$))))"
+    r"tmp(?=[a-z0-9_]{8}(?:[/\\.]|$))"
+)
+# A secret key may hold a slash, and a port is no password.
+_LOGIN = re.compile(r"^(?!file:)(\w[\w+.-]*://)(?:[^/]*|[^/:]*:(?!\d+/)[^@]*)@")
+_BUCKET = re.compile(r"file:/*|[^/]*://[^/]*")
 _DATE = r"(?:19|20)\d\d[-/_]?(?:0[1-9]|1[0-2])[-/_]?(?:0[1-9]|[12]\d|3[01])"
 _CHANGING = re.compile(
     r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
@@ -111,11 +118,25 @@ def identify(name: str | None, domain: str | None) -> tuple[Dataset, str, bool]:
 
 
 def _location(url: str) -> str:
-    """The place, less what differs from one run to the next: a temporary folder, or a date."""
+    """Return the place, less secrets and what differs between runs: a temporary folder, a date."""
+    url = without_secrets(url)
     if temporary := _TEMPORARY_FOLDER.match(url):
         return f"{temporary[1]}*"
     bucket = url.find("/", url.find("://") + 3)
     return url if bucket < 0 else url[:bucket] + _CHANGING.sub("*", url[bucket:])
+
+
+def without_secrets(url: str) -> str:
+    return _LOGIN.sub(r"\1", url.partition("?")[0])
+
+
+def bucket_of(dataset: Dataset) -> Dataset:
+    """Cut a location to its scheme and bucket, since a folder may be named after a person."""
+    if dataset.space is not Space.LOCATION:
+        return dataset
+    bucket = _BUCKET.match(without_secrets(dataset.parts[0]))
+    name = "file://" if not bucket or bucket[0].startswith("file:") else bucket[0]
+    return Dataset((name,), Space.LOCATION)
 
 
 def keys_of(entry: RecordedObject) -> list[Key]:

@@ -6,7 +6,7 @@ import zlib
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import datetime
 from enum import StrEnum
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 from msgspec import Struct
@@ -120,12 +120,14 @@ class Selection(Struct, frozen=True):
     states: tuple[State, ...] = tuple(State)
     since: datetime | None = None
     until: datetime | None = None
+    tasks_only: bool = False
 
     def condition(self) -> ColumnElement[bool]:
         return and_(
             outbox.c.state.in_(self.states),
             outbox.c.ended_at >= self.since if self.since else true(),
             outbox.c.ended_at < self.until if self.until else true(),
+            outbox.c.attempt_id.is_not(None) if self.tasks_only else true(),
         )
 
 
@@ -148,6 +150,12 @@ class Entry(Struct, frozen=True):
     @property
     def stored_run(self) -> Run | None:
         return _stored_run(self.plan) if self.plan else None
+
+
+class Latest(NamedTuple):
+    account: str
+    job_name: str
+    ended_at: datetime
 
 
 class Problem(Struct, frozen=True):
@@ -269,26 +277,45 @@ def requeue(conn: Connection, chosen: Selection) -> int:
     return conn.execute(update(outbox).where(chosen.condition()).values(_AFRESH)).rowcount
 
 
-def counts(conn: Connection) -> dict[State, int]:
+def latest_of_jobs(conn: Connection, chosen: Selection) -> list[Latest]:
+    """Return when each job's last run among the chosen ones ended."""
+    job = outbox.c.account, outbox.c.job_name
+    find = select(*job, func.max(outbox.c.ended_at)).where(chosen.condition()).group_by(*job)
+    return [Latest(*row) for row in conn.execute(find)]
+
+
+def requeue_latest(conn: Connection, latest: Iterable[Latest]) -> None:
+    for own in latest:
+        chosen = update(outbox).filter_by(state=State.SENT, **own._asdict())
+        conn.execute(chosen.values(_AFRESH))
+
+
+def counts(conn: Connection, *, tasks_only: bool = False) -> dict[State, int]:
     """Runs by state. Every state is there."""
-    find = select(outbox.c.state, func.count()).group_by(outbox.c.state)
+    chosen = Selection(tasks_only=tasks_only).condition()
+    find = select(outbox.c.state, func.count()).where(chosen).group_by(outbox.c.state)
     return dict.fromkeys(State, 0) | {State(state): count for state, count in conn.execute(find)}
 
 
-def problems(conn: Connection) -> list[Problem]:
+def problems(conn: Connection, *, tasks_only: bool = False) -> list[Problem]:
     """Why runs have not arrived, the commonest reason first."""
     find = (
         select(outbox.c.state, outbox.c.reason, func.count(), func.min(outbox.c.job_name))
         .where(outbox.c.state != State.SENT, outbox.c.reason != "")
+        .where(Selection(tasks_only=tasks_only).condition())
         .group_by(outbox.c.state, outbox.c.reason)
         .order_by(func.count().desc(), outbox.c.reason)
     )
     return [Problem(State(state), *rest) for state, *rest in conn.execute(find)]
 
 
-def is_in_use(conn: Connection) -> bool:
-    """Until a transport has been tried nobody is waiting for events, so pruning keeps none."""
-    return bool(conn.scalar(select(exists().where(outbox.c.tried_at.is_not(None)))))
+def is_in_use(conn: Connection, *, for_tasks: bool) -> bool:
+    """Whether a transport has been tried for the runs of tasks, or for those with no task.
+
+    Until then nobody is waiting for such events, so pruning keeps none.
+    """
+    kind = true() if for_tasks else outbox.c.attempt_id.is_(None)
+    return bool(conn.scalar(select(exists().where(outbox.c.tried_at.is_not(None), kind))))
 
 
 def attempt_is_undelivered() -> ColumnElement[bool]:
@@ -314,7 +341,7 @@ def forget_statements(conn: Connection, statement_ids: Collection[int]) -> None:
 
 def forget_upgraded(conn: Connection, before: datetime) -> None:
     """Runs with no task from formats before 0005 belong to no statement, so they go by age."""
-    states = (State.SENT,) if is_in_use(conn) else tuple(State)
+    states = (State.SENT,) if is_in_use(conn, for_tasks=False) else tuple(State)
     old = Selection(states, until=before).condition()
     conn.execute(
         delete(outbox).where(old, outbox.c.attempt_id.is_(None), outbox.c.statement_id.is_(None))

@@ -34,7 +34,7 @@ from sqlalchemy import (
     true,
 )
 
-from airflow_snowlineage.lineage.model import Dataset
+from airflow_snowlineage.lineage.model import Dataset, Space
 from airflow_snowlineage.lineage.reads import Reader, Reading, summed
 from airflow_snowlineage.store.graph.keys import dataset_id, digest, fold
 from airflow_snowlineage.store.schema import (
@@ -311,6 +311,8 @@ def copy_reader_totals(source: Connection, target: Connection, *, user_names: bo
     for id_, readings in readings_of(source, named):
         if not user_names:
             readings = [replace(own, reader=replace(own.reader, user="")) for own in readings]
+        if named[id_].dataset.space is Space.LOCATION:
+            continue  # Its path may name a person, and no verdict rests on who read a file.
         reads = PackedReads(named[id_].account, readings)
         reads.save_readers(target)
         reads.save_datasets(target)

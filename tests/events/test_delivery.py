@@ -1,8 +1,10 @@
 import json
 import logging
+import os
 import threading
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
+from unittest import mock
 
 import pytest
 from click.testing import CliRunner
@@ -20,8 +22,11 @@ from airflow_snowlineage.store.records import AttemptKey, ParentRun, Query, Repo
 from airflow_snowlineage.store.schema import schemas
 from airflow_snowlineage.store.store import Store
 from demo.processes import free_port
+from tests.collect.commands import run
 from tests.events.endpoint import http, running_endpoint
+from tests.history.exports import json_lines
 from tests.support.openlineage import column_edges, validate
+from tests.usage import rows
 
 RUN_ID = "01890a5d-ac96-774b-bcce-b302099a8057"
 PARENT = ParentRun("prod", "shop.load", RUN_ID, "prod", "shop", RUN_ID)
@@ -282,8 +287,63 @@ def test_a_replay_takes_a_time_range_and_never_sends_an_outdated_schema(shop, en
 
     result = emit(shop, "--replay", "--since", since, "--until", until, env=configured(endpoint))
 
-    assert (result.exit_code, endpoint.completed()) == (0, ["B"])
+    assert (result.exit_code, endpoint.completed()) == (0, ["B", "B"])
     assert list(last_schema(endpoint, shop.name("B"))) == ["ID", "X", "Y", "Z"]
+
+
+@pytest.mark.parametrize("to_a_second_server", [False, True])
+def test_a_replay_of_the_past_ends_on_the_present(shop, endpoint, to_a_second_server):
+    shop.run("old", "insert into b (x, y) select x, y from src")
+    shop.collect()
+    until = datetime.now(UTC).isoformat()
+    shop.run("new", "create or replace table b as select x from a")
+    shop.collect(2)
+    send(shop, endpoint.transport())
+    latest = endpoint.accepted[-1]
+    endpoint.accepted.clear()
+
+    url = ["--url", endpoint.url] * to_a_second_server
+    assert emit(shop, "--replay", "--until", until, *url, env=configured(endpoint)).exit_code == 0
+
+    old, new = endpoint.accepted[1::2]
+    assert (new["run"], new["outputs"]) == (latest["run"], latest["outputs"])
+    assert [own["name"] for own in old["outputs"][0]["facets"]["schema"]["fields"]] == ["X"]
+
+
+def test_a_parked_run_that_goes_late_is_followed_by_the_newer_one(shop, endpoint):
+    shop.run("old", "insert into b (x) select x from src")
+    shop.collect()
+    endpoint.answer = failing("B", 422)
+    send(shop, endpoint.transport())
+    endpoint.answer = lambda event: 201
+    shop.run("new", "insert overwrite into b (x) select x from a")
+    shop.collect(2)
+    send(shop, endpoint.transport())
+    assert emit(shop, "--retry", env=configured(endpoint)).exit_code == 0
+    jobs = [event["job"]["name"] for event in endpoint.accepted if event.get("outputs")]
+    assert [name.split(".")[1] for name in jobs] == ["new", "old", "new"]
+
+
+def test_a_server_that_takes_only_complete_events_gets_them(shop, endpoint):
+    endpoint.answer = lambda event: 201 if event["eventType"] == "COMPLETE" else 400
+    assert send(shop.fill(), endpoint.transport()).sent == 3
+    assert endpoint.completed() == ["A", "B", "C"]
+
+
+def test_an_inherited_transport_gets_no_write_from_outside_airflow(shop, endpoint):
+    shop.fill()
+    row = rows.write("OUTSIDE", X="SECRET.X")
+    run(shop.store.url, "load", "-", "--account", "sandbox", input=json_lines([row]))
+
+    # The OpenLineage client adds variables of its own.
+    with mock.patch.dict(os.environ, OPENLINEAGE_URL=endpoint.url):
+        result = emit(shop, "--partial-schemas")
+    assert (result.exit_code, endpoint.completed()) == (0, ["A", "B", "C"])
+    assert "Runs from outside Airflow, kept until [snowlineage] transport" in result.stdout
+    assert prune(shop.store, shop.settings, dry_run=True).queries == 1
+
+    emit(shop, "--partial-schemas", env=configured(endpoint))
+    assert endpoint.completed() == ["A", "B", "C", "OUTSIDE"]
 
 
 def test_a_replay_to_a_second_server_takes_nothing_from_the_first(shop, endpoint):

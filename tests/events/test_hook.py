@@ -97,6 +97,29 @@ def test_a_key_kept_in_a_connection_is_fetched(env):
     assert find_transport(Settings()).config.auth.get_bearer() == "Bearer hunter2"
 
 
+def test_snowflakes_own_endpoint_is_used_only_if_our_setting_names_it(env):
+    snowflake = {"type": "http", "url": URL, "endpoint": "api/v2/lineage/external-lineage"}
+    env[STOCK + "TRANSPORT"] = json.dumps(snowflake)
+    assert find_transport(Settings()) is None
+    assert "Snowflake's own lineage endpoint" in check_openlineage(Settings())[0].detail
+    assert find_transport(Settings(transport=json.dumps(snowflake))).kind == "http"
+
+    both = {"type": "composite", "transports": {"a": snowflake, "b": {"type": "console"}}}
+    env[STOCK + "TRANSPORT"] = json.dumps(both)
+    forget_provider_settings()
+    assert [own.kind for own in find_transport(Settings()).transports] == ["console"]
+
+
+def test_doctor_says_where_events_go_and_which(env):
+    env[STOCK + "TRANSPORT"] = json.dumps(
+        {"type": "http", "url": "http://me:hunter2@127.0.0.1:9/k"}
+    )
+    assert check_openlineage(Settings())[0].detail == (
+        f"events go to {URL}, as [openlineage] transport says. It gets the lineage of Airflow's "
+        "tasks only, unless [snowlineage] transport names it"
+    )
+
+
 def test_our_setting_wins_and_leaves_the_provider_off(env):
     settings = Settings(transport='{"type": "console"}')
     assert check_openlineage(settings)[1].detail == "Airflow's own provider is switched off"

@@ -147,6 +147,12 @@ def _runs_of(
         )
 
 
+def dataset_of_job(job_name: str) -> str:
+    """Return the name of the dataset that a job writes."""
+    _, is_write, table = job_name.partition(".write.")
+    return table if is_write else job_name.removeprefix("view.")
+
+
 def _is_of_a_view(flow: Flow) -> bool:
     """It comes from a definition, so it has hops to tell and no write."""
     return dict(flow.kinds).get(flow.target, "").endswith("view")

@@ -9,9 +9,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from airflow_snowlineage.formats.openlineage.runs import Run
-from airflow_snowlineage.lineage.model import Dataset, Field, Space
+from airflow_snowlineage.lineage.model import WHOLE, Column, Dataset, Field, Space
 
 UNKNOWN_TYPE = "UNKNOWN"
 """With no type at all, Marquez would add the column again at each event."""
@@ -48,6 +49,17 @@ def after_sending(
     }
     held[run.target] = schemas.output
     return {dataset: fields for dataset, fields in held.items() if fields != sent.get(dataset, ())}
+
+
+def without_dropped_columns(run: Run, current: FieldsByDataset) -> Run:
+    """Leave out what the datasets no longer have, since naming a column would bring it back."""
+    names = {dataset: {WHOLE, *(field.name for field in own)} for dataset, own in current.items()}
+
+    def exists(column: Column) -> bool:
+        return column.dataset not in names or column.name in names[column.dataset]
+
+    links = tuple(link for link in run.links if all(map(exists, link)))
+    return replace(run, links=links, indirect=tuple(filter(exists, run.indirect)))
 
 
 def would_shrink(run: Run, known: FieldsByDataset) -> bool:

@@ -37,15 +37,18 @@ class GraphWriter:
         self.flow_ids = dict(flow_ids or {})
         self._writers: dict[tuple[object, ...], tuple[Any, ...]] = {}
 
+    def flow_id(self, flow: Flow) -> int:
+        if flow not in self.flow_ids:
+            self.flow_ids[flow] = keys.digest(self.account, keys.encode_flow(flow))
+        return self.flow_ids[flow]
+
     def writer_id(self, seen: Observation) -> int:
         flow, writer, effect = seen.flow, seen.writer, seen.effect
         flags = effect.retires, effect is Effect.DROP, effect is Effect.RETIRE, seen.only_read
         who = writer.dag_id, writer.task_id, writer.user, writer.role, writer.label
         key = flow, who, flags, seen.through, seen.doubt, seen.rests_on
         if key not in self._writers:
-            if flow not in self.flow_ids:
-                self.flow_ids[flow] = keys.digest(self.account, keys.encode_flow(flow))
-            ids = self.flow_ids[flow], keys.dataset_id(self.account, flow.target)
+            ids = self.flow_id(flow), keys.dataset_id(self.account, flow.target)
             own = *ids, *who[:2], effect.retires, flow.incomplete
             through = seen.through and msgspec.msgpack.encode(seen.through)
             rests_on = (
