@@ -11,7 +11,7 @@ from sqlalchemy import URL
 from airflow_snowlineage.catalog.catalog import Catalog
 from airflow_snowlineage.errors import InputError
 from airflow_snowlineage.settings import Settings
-from airflow_snowlineage.store.store import Store, is_absent
+from airflow_snowlineage.store.database import Store, is_absent
 
 
 def open_catalog(

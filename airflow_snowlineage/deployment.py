@@ -17,7 +17,7 @@ from airflow_snowlineage.settings import SECTION, Settings
 if TYPE_CHECKING:
     from sqlalchemy import URL
 
-    from airflow_snowlineage.store.store import Store
+    from airflow_snowlineage.store.database import Store
 
 _PROCESS_CONTEXT = "_AIRFLOW_PROCESS_CONTEXT"
 
@@ -96,7 +96,7 @@ def store_url(settings: Settings) -> URL:
 
 def open_store(settings: Settings) -> Store:
     # Imported here so that a task that never uses Snowflake never loads the store.
-    from airflow_snowlineage.store.store import Store
+    from airflow_snowlineage.store.database import Store
 
     return Store.open(store_url(settings))
 

@@ -21,15 +21,14 @@ from multiprocessing import get_context
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from airflow_snowlineage.collect.loading import load_rows
+from airflow_snowlineage.collect.ingest import load_rows
 from airflow_snowlineage.collect.poll import run_poll
 from airflow_snowlineage.collect.settle import settle_ready
 from airflow_snowlineage.history.snowflake import Account
 from airflow_snowlineage.lineage.rows import parse_row
 from airflow_snowlineage.sandbox import Sandbox
 from airflow_snowlineage.settings import Settings
-from airflow_snowlineage.store.schema import batches
-from airflow_snowlineage.store.store import Store
+from airflow_snowlineage.store.database import Store, batches
 
 WRITES_A_TABLE, LAYERS, COLUMNS, WIDE_COLUMNS = 20, 10, 10, 200
 MAX_MEGABYTES, NOISE = 500, 1.25

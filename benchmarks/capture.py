@@ -114,8 +114,8 @@ def measure(runs: int) -> dict[tuple[str, str], list[float]]:
     from sqlalchemy import func, select
 
     from airflow_snowlineage.sandbox import Sandbox
-    from airflow_snowlineage.store.schema import attempts
-    from airflow_snowlineage.store.store import Store
+    from airflow_snowlineage.store.database import Store
+    from airflow_snowlineage.store.tables import attempts
 
     with ExitStack() as stack:
         home = Path(stack.enter_context(tempfile.TemporaryDirectory()))

@@ -25,9 +25,9 @@ from sqlalchemy import ColumnElement, Connection, Table, func, literal, null, se
 
 from airflow_snowlineage.catalog.answers import Diff, Found, Reruns, Shown, Trace
 from airflow_snowlineage.catalog.catalog import Catalog
-from airflow_snowlineage.catalog.overview import refresh_overview
-from airflow_snowlineage.catalog.render import Document
-from airflow_snowlineage.collect.retention import PruneResult, prune
+from airflow_snowlineage.catalog.output.json import Document
+from airflow_snowlineage.catalog.pages import refresh_overview
+from airflow_snowlineage.collect.prune import PruneResult, prune
 from airflow_snowlineage.lineage.model import (
     Basis,
     Column,
@@ -39,10 +39,9 @@ from airflow_snowlineage.lineage.model import (
     Write,
 )
 from airflow_snowlineage.settings import Settings
-from airflow_snowlineage.store.graph.tables import observations, writes
+from airflow_snowlineage.store.database import Store
 from airflow_snowlineage.store.records import Scope
-from airflow_snowlineage.store.schema import UtcDateTime, attempts
-from airflow_snowlineage.store.store import Store
+from airflow_snowlineage.store.tables import UtcDateTime, attempts, observations, writes
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 from tests.support.graph import add_writes

@@ -13,9 +13,9 @@ from datetime import timedelta
 from catalog import LAYERS, NAMES, START, WIDTH, WORDS, analyze, compare, fill, table, two_stores
 
 from airflow_snowlineage.catalog.catalog import Catalog
-from airflow_snowlineage.lineage.reads import Reader, Reading
+from airflow_snowlineage.lineage.usage import Reader, Reading
+from airflow_snowlineage.store.database import Store
 from airflow_snowlineage.store.reads import PackedReads, ReadDay, save_day
-from airflow_snowlineage.store.store import Store
 
 DAYS, READERS_A_TABLE = 30, 5
 

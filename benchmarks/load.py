@@ -23,12 +23,12 @@ from typing import Any
 from made_up_rows import rebuilt_rows
 
 from airflow_snowlineage.catalog.catalog import Catalog
-from airflow_snowlineage.deliver.queue import queue_settled
+from airflow_snowlineage.deliver.events import queue_settled
 from airflow_snowlineage.lineage.rows import JSON_COLUMNS
 from airflow_snowlineage.settings import Settings
-from airflow_snowlineage.store.attempts import record
+from airflow_snowlineage.store.database import Store
 from airflow_snowlineage.store.records import AttemptKey, Query, Report
-from airflow_snowlineage.store.store import Store
+from airflow_snowlineage.store.tasks import record
 
 SNOWLINEAGE = Path(sys.executable).with_name("snowlineage")
 TABLES, REBUILDS = 500, 40

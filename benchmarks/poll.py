@@ -22,8 +22,8 @@ from airflow_snowlineage.collect.poll import run_poll
 from airflow_snowlineage.history.snowflake import Account
 from airflow_snowlineage.sandbox import Sandbox
 from airflow_snowlineage.settings import Settings
+from airflow_snowlineage.store.database import Store
 from airflow_snowlineage.store.records import Report
-from airflow_snowlineage.store.store import Store
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 from tests.collect import crowd

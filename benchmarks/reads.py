@@ -23,8 +23,9 @@ from airflow_snowlineage.collect.reads import sum_due_days
 from airflow_snowlineage.history.snowflake import Account, Session
 from airflow_snowlineage.sandbox import Sandbox
 from airflow_snowlineage.settings import Settings
-from airflow_snowlineage.store.reads import read_datasets, readings_of
-from airflow_snowlineage.store.store import Store
+from airflow_snowlineage.store.database import Store
+from airflow_snowlineage.store.reads import readings_of
+from airflow_snowlineage.store.tables import read_datasets
 
 TABLES, COLUMNS, READERS, HABITS, NEW_QUERIES = 5000, 20, 1000, 150, 0.05
 DAY = datetime(2026, 3, 2, tzinfo=UTC)

@@ -18,7 +18,7 @@ from typing import Any
 from airflow_snowlineage import Scope, open_catalog
 from airflow_snowlineage.catalog.answers import Status
 from airflow_snowlineage.sandbox import Sandbox
-from airflow_snowlineage.store.store import Store
+from airflow_snowlineage.store.database import Store
 from demo import bad_data, pull_request
 from demo.local_airflow import LocalAirflow, run_path
 from demo.marquez import Marquez, running_marquez

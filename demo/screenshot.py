@@ -12,10 +12,10 @@ from tempfile import TemporaryDirectory
 
 from playwright.sync_api import Browser, Page, sync_playwright
 
-from airflow_snowlineage.catalog.overview import refresh_overview
+from airflow_snowlineage.catalog.pages import refresh_overview
 from airflow_snowlineage.sandbox import Sandbox
 from airflow_snowlineage.settings import Settings
-from airflow_snowlineage.store.store import Store
+from airflow_snowlineage.store.database import Store
 from demo.local_airflow import LocalAirflow
 from demo.whole_account import show_whole_account
 

@@ -16,6 +16,13 @@ def pytest_addoption(parser):
     parser.addoption("--connector", help="a folder with another snowflake-connector-python")
 
 
+def pytest_itemcollected(item):
+    """PostgreSQL and the browser take seconds to start, so their tests are in the slow set."""
+    params = getattr(getattr(item, "callspec", None), "params", {})
+    if "postgres" in params.values() or {"postgres", "browser"} & set(item.fixturenames):
+        item.add_marker(pytest.mark.slow)
+
+
 def pytest_configure(config):
     """Keep the tests away from the user's own Airflow, and from every other host."""
     for name in list(os.environ):

@@ -17,7 +17,7 @@ def query_tag(ti: Any, tag: str = "") -> str:
     """
     with running.suppress_errors():
         from airflow_snowlineage.capture.tags import key_of, tag_for
-        from airflow_snowlineage.store.query_tags import token_of
+        from airflow_snowlineage.store.records import token_of
 
         key = key_of(ti)
         tag = tag_for(key, str(tag), named=running.names_tasks_in_tags())

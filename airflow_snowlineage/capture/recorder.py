@@ -18,8 +18,7 @@ from airflow_snowlineage.capture.saver import MAX_WAIT, Saver, describe
 from airflow_snowlineage.capture.session import Request, SessionState
 from airflow_snowlineage.capture.signals import raised_by_handler
 from airflow_snowlineage.capture.tags import key_of
-from airflow_snowlineage.store.query_tags import token_of
-from airflow_snowlineage.store.records import WAITING, DagTask, Query, Report
+from airflow_snowlineage.store.records import WAITING, DagTask, Query, Report, token_of
 
 if TYPE_CHECKING:
     from airflow_snowlineage.capture.running import RunningTask
@@ -180,7 +179,7 @@ class Recorder:
             )
             problem = executor
         if problem:
-            from airflow_snowlineage.store.logline import to_log_line
+            from airflow_snowlineage.store.records import to_log_line
 
             notes.append(f"Run `snowlineage load` on this log to add them. {to_log_line(report)}")
         level = logging.WARNING if notes else logging.INFO
@@ -225,7 +224,7 @@ def _map_name(ti: Any) -> str | None:
     name = getattr(ti, "rendered_map_index", None)
     if not (name and isinstance(name, str)):
         return None
-    from airflow_snowlineage.lineage.names import printable  # Few tasks need it.
+    from airflow_snowlineage.lineage.model import printable
 
     return printable(name[:250])
 

@@ -23,7 +23,7 @@ from airflow_snowlineage.store.records import Report
 if TYPE_CHECKING:
     from sqlalchemy import URL
 
-    from airflow_snowlineage.store.store import Store
+    from airflow_snowlineage.store.database import Store
 
 log = logging.getLogger(__name__)
 
@@ -177,8 +177,8 @@ class Saver:
         self._url = deployment.store_url(self._settings)
 
     def _write(self) -> None:
-        from airflow_snowlineage.store.attempts import record
-        from airflow_snowlineage.store.store import Store
+        from airflow_snowlineage.store.database import Store
+        from airflow_snowlineage.store.tasks import record
 
         assert self._url is not None
         report, count = self._report_since(self.saved)
@@ -193,8 +193,8 @@ class Saver:
 def _import_store(*, postgres: bool) -> None:
     from sqlalchemy import URL
 
-    import airflow_snowlineage.store.attempts
-    import airflow_snowlineage.store.store  # noqa: F401
+    import airflow_snowlineage.store.database
+    import airflow_snowlineage.store.tasks  # noqa: F401
 
     with suppress(ImportError):  # Opening the store says what to install.
         URL.create("postgresql+psycopg" if postgres else "sqlite").get_dialect().import_dbapi()

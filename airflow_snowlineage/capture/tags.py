@@ -5,8 +5,7 @@ from __future__ import annotations
 import json
 from typing import Any
 
-from airflow_snowlineage.store.query_tags import name_of, token_of
-from airflow_snowlineage.store.records import AttemptKey
+from airflow_snowlineage.store.records import AttemptKey, name_of, token_of
 
 KEY = "snowlineage"
 TASK_KEY = "snowlineage_task"

@@ -1,21 +1,44 @@
-"""What the catalog answers. ``render`` gives each its formats."""
+"""What the catalog answers. ``output`` gives each answer its formats."""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from datetime import datetime
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from datetime import UTC, date, datetime
 from enum import StrEnum
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from airflow_snowlineage.lineage.graph import pair_order, strongest, table_level, whole_of
+from airflow_snowlineage.catalog.words import (
+    counted,
+)
+from airflow_snowlineage.changes.breaks import Break
+from airflow_snowlineage.changes.model import Removal
+from airflow_snowlineage.lineage.graph import (
+    pair_order,
+    strongest,
+    table_level,
+    whole_of,
+)
 from airflow_snowlineage.lineage.lookup import Match
-from airflow_snowlineage.lineage.model import WHOLE, Column, Dataset, Evidence, Graph, Pair
+from airflow_snowlineage.lineage.model import (
+    WHOLE,
+    Column,
+    Dataset,
+    Evidence,
+    Graph,
+    Pair,
+    Space,
+    name_of,
+    spell_parts,
+)
+from airflow_snowlineage.lineage.usage import (
+    MaskingPolicy,
+    Reading,
+    Tag,
+)
 from airflow_snowlineage.store.records import AttemptKey, QueryState, Scope
-
-_LISTED = 3
 
 
 class Writer(Struct, frozen=True):
@@ -290,16 +313,6 @@ def each_task_once(writers: Iterable[Writer]) -> tuple[Writer, ...]:
     return tuple(tasks.values())
 
 
-def counted(number: int, noun: str, plural: str = "") -> str:
-    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
-
-
-def listed(names: Sequence[str]) -> str:
-    """The first few, and how many more there are."""
-    more = f" and {len(names) - _LISTED:,} more" if len(names) > _LISTED else ""
-    return ", ".join(names[:_LISTED]) + more
-
-
 def _by_table(edges: Mapping[Pair, EdgeInfo]) -> dict[Pair, EdgeInfo]:
     groups = defaultdict(list)
     for (source, target), info in sorted(edges.items(), key=lambda e: e[1].last_seen, reverse=True):
@@ -315,3 +328,311 @@ def _by_table(edges: Mapping[Pair, EdgeInfo]) -> dict[Pair, EdgeInfo]:
         )
         for pair in sorted(groups, key=pair_order)
     }
+
+
+def is_named(writer: Writer) -> bool:
+    return bool(writer.dag_id or writer.user or writer.role)
+
+
+class Days(Struct, frozen=True):
+    """The days, in UTC, on which every writer and every reader was seen."""
+
+    first: date | None = None
+    last: date | None = None
+    count: int = 0
+    from_file: bool = False
+    """Some of them rest on a loaded file."""
+
+    def __str__(self) -> str:
+        if self.last is None:
+            return "no days"
+        age = (datetime.now(UTC).date() - self.last).days
+        ended = "today" if age <= 0 else "yesterday" if age == 1 else f"{age:,} days ago"
+        span = f"{self.first} to {self.last}, ending" if self.count > 1 else f"{self.last},"
+        source = ", from a loaded file" if self.from_file else ""
+        return f"{counted(self.count, 'day')} ({span} {ended}{source})"
+
+
+class TaskUse(Struct, frozen=True):
+    dag_id: str
+    task_id: str
+    owners: tuple[str, ...]
+    reads: bool
+    """It selects from something in the answer."""
+    writes: tuple[Dataset, ...]
+    """What it writes of the answer's tables."""
+
+
+class LastWrite(Struct, frozen=True):
+    writer: Writer
+    at: datetime
+    owners: tuple[str, ...]
+
+
+class Verdict(StrEnum):
+    USED = "used"
+    NO_USE_SEEN = "no_use_seen"
+    UNKNOWN = "unknown"
+    """No use was seen, but it could have been missed."""
+
+
+class Impact(Struct, frozen=True):
+    verdict: Verdict
+    summary: str
+    """The verdict in a sentence."""
+    trace: Trace
+    """What it feeds. The walk goes on past a filter or a join, which bears on every column."""
+    readers: tuple[Reading, ...]
+    """Of it, and of all that it feeds. One for each reader and table."""
+    tasks: tuple[TaskUse, ...]
+    """Those that depend on it."""
+    writers: tuple[LastWrite, ...]
+    """Who writes it. That is no use of it, but they would have to change too."""
+    unknown: tuple[str, ...]
+    """Why a use could have been missed."""
+    days: Days
+    possible_tables: tuple[Dataset, ...] = ()
+    possible_readers: tuple[Reading, ...] = ()
+    """What it also reaches if a write that selects it also filters or joins on it."""
+
+    @property
+    def starts(self) -> tuple[Match, ...]:
+        return self.trace.starts
+
+    @property
+    def graph(self) -> Graph:
+        return self.trace.graph
+
+    @property
+    def facts(self) -> dict[Pair, EdgeInfo]:
+        return self.trace.facts
+
+    @property
+    def indirect(self) -> dict[tuple[Column, Dataset], EdgeInfo]:
+        return self.trace.indirect
+
+    @property
+    def cut(self) -> bool:
+        return self.trace.cut
+
+    @property
+    def coverage(self) -> Coverage:
+        return self.trace.coverage
+
+
+def only_filtered_by(trace: Trace) -> list[str]:
+    """The tables that filter or join on what was asked about, if that feeds no column."""
+    starts = {start.column for start in trace.starts}
+
+    def is_asked(column: Column) -> bool:
+        return column in starts or Column(column.dataset, WHOLE) in starts
+
+    def may_hold_it(column: Column) -> bool:
+        return column.name == WHOLE and any(own.dataset == column.dataset for own in starts)
+
+    if trace.cut or any(is_asked(source) or may_hold_it(source) for source, _ in trace.facts):
+        return []
+    return sorted({name_of(table) for read, table in trace.indirect if is_asked(read)})
+
+
+class DescribedColumn(Struct, frozen=True):
+    name: str
+    type: str | None
+    queries: int
+    last_read: datetime | None
+    tags: tuple[Tag, ...]
+    """With those that it inherits."""
+    masking_policy: MaskingPolicy | None
+    feeds: tuple[Dataset, ...]
+    """What is made from it, or filters or joins on it."""
+
+
+class Description(Struct, frozen=True):
+    table: Match
+    kind: str
+    columns: tuple[DescribedColumn, ...]
+    tags: tuple[Tag, ...]
+    writers: tuple[LastWrite, ...]
+    readers: tuple[Reading, ...]
+    feeds: dict[Dataset, EdgeInfo]
+    """The tables and views that are made from it, or that filter or join on it."""
+    defined_by: dict[Dataset, tuple[Writer, ...]]
+    """Who defined the views among them."""
+    last_read: datetime | None
+    """It can be from before the days covered."""
+    dropped_at: datetime | None
+    days: Days
+    coverage: Coverage
+
+    @property
+    def last_write(self) -> datetime | None:
+        return self.writers[0].at if self.writers else None
+
+
+def policy_name(column: DescribedColumn) -> str | None:
+    return spell_parts(column.masking_policy.name) if column.masking_policy else None
+
+
+class UnusedTable(Struct, frozen=True):
+    dataset: Dataset
+    kind: str
+    writers: tuple[LastWrite, ...]
+    last_read: datetime | None
+    """From before the days covered."""
+
+
+class Unused(Struct, frozen=True):
+    """With anything in ``unknown``, the lists are no all-clear. With no days, they are empty."""
+
+    account: str
+    tables: tuple[UnusedTable, ...]
+    columns: dict[Dataset, tuple[str, ...]]
+    """Of the other tables."""
+    tasks: tuple[TaskUse, ...]
+    """Those that write only these tables, and select from nothing."""
+    unknown: tuple[str, ...]
+    days: Days
+    coverage: Coverage
+    not_judged: tuple[Column, ...] = ()
+    """The tables, and the columns of others, that are too new or whose use may have been missed."""
+
+
+def tag_text(tag: Tag) -> str:
+    return f"{spell_parts(tag.name[-1:])}={tag.value}"
+
+
+class SensitiveVerdict(StrEnum):
+    EXPOSED = "exposed"
+    NONE_SEEN = "none_seen"
+    UNKNOWN = "unknown"
+
+
+class Derived(Struct, frozen=True):
+    """What is derived from tagged columns, and has no such tag and no masking policy."""
+
+    column: Column
+    """WHOLE for an unload, and for a table of which it is not known which columns hold the data."""
+    sources: tuple[Column, ...]
+    tags: tuple[Tag, ...]
+    """Those of the sources."""
+    retired: bool
+    """Only retired edges lead here, but the table has not been rebuilt since they did."""
+    writers: tuple[Writer, ...]
+    last_write: datetime
+    readers: tuple[Reading, ...]
+    possible: bool = False
+    """The data can have come only by a possible link, through a task's own process."""
+
+    @property
+    def kind(self) -> str:
+        if self.column.dataset.space in (Space.STAGE, Space.LOCATION):
+            return "unload"
+        return "table" if self.column.name == WHOLE else "column"
+
+
+class Sensitive(Struct, frozen=True):
+    account: str
+    verdict: SensitiveVerdict
+    summary: str
+    tagged: int
+    """How many of the columns on record have one of the tags."""
+    copies: tuple[Derived, ...]
+    graph: Graph
+    """The ways from the tagged columns to the copies."""
+    facts: dict[Pair, EdgeInfo]
+    days: Days
+    coverage: Coverage
+
+
+def tags_text(copy: Derived) -> str:
+    return ", ".join(dict.fromkeys(map(tag_text, copy.tags)))
+
+
+class OrderVerdict(StrEnum):
+    RACE = "race"
+    NO_RACE_SEEN = "no_race_seen"
+    UNKNOWN = "unknown"
+
+
+class Race(Struct, frozen=True, kw_only=True):
+    dag_id: str
+    writer: str
+    reader: str
+    tables: tuple[Dataset, ...]
+    runs: int
+    """In how many runs the one wrote a table that the other read."""
+    read_first: int
+    """In how many of those the read began before the last write did."""
+    removes: bool
+    """The writer only drops or empties the tables, so it belongs after the reader."""
+
+    @property
+    def verb(self) -> str:
+        return "drops or empties" if self.removes else "writes"
+
+    @property
+    def fix(self) -> str:
+        order = (self.reader, self.writer) if self.removes else (self.writer, self.reader)
+        return " >> ".join(order)
+
+
+class OrderCheck(Struct, frozen=True, kw_only=True):
+    verdict: OrderVerdict
+    races: tuple[Race, ...]
+    dags: tuple[str, ...]
+    """Those that were judged."""
+    unknown: tuple[str, ...]
+    """What could not be judged, as sentences."""
+
+
+class Removed(Struct, frozen=True):
+    """A removal, with what uses it by name and is not mended."""
+
+    removal: Removal
+    breaks: tuple[Break, ...]
+    readers: tuple[Reading, ...]
+
+
+class ChangeImpact(Struct, frozen=True):
+    verdict: Verdict
+    summary: str
+    removed: tuple[Removed, ...]
+    mended: tuple[Dataset, ...]
+    downstream: tuple[Dataset, ...]
+    """What is fed by the tables and views that break, and so goes stale."""
+    readers: tuple[Reading, ...]
+    """Of what is removed, broken or downstream."""
+    tasks: tuple[TaskUse, ...]
+    unknown: tuple[str, ...]
+    days: Days
+    graph: Graph
+    cut: bool
+    coverage: Coverage
+
+
+def uses(
+    removed: Removed, shown: Callable[[Dataset], Dataset] = lambda own: own
+) -> Iterator[tuple[str, str, str]]:
+    """Each use of a removal, as a sentence in three parts. The first and last are names."""
+    for each in removed.breaks:
+        name = name_of(shown(each.dataset)) if each.dataset else ""
+        is_own = each.dataset == removed.removal.column.dataset
+        if each.place:
+            goal = "" if is_own else name
+            yield str(each.place), "still names it" + " to make" * bool(goal), goal
+        elif each.writer and is_own:
+            yield each.writer.name, "still writes it", ""
+        elif each.writer:
+            yield each.writer.name, "uses it to write", name
+        else:
+            yield name, "uses it in its definition", ""
+    for own in removed.readers:
+        queries = counted(own.queries, "query", "queries")
+        use = f"read it in {queries}, last on {own.day}"
+        if not own.columns and removed.removal.column.name != WHOLE:
+            use = f"may have {use}, since Snowflake names no column for them"
+        yield own.reader.name, use, ""
+
+
+def names_of(datasets: Iterable[Dataset]) -> list[str]:
+    return [name_of(dataset) for dataset in datasets]

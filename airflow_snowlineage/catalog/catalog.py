@@ -9,35 +9,40 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, Self
 
-from airflow_snowlineage.catalog import diff
-from airflow_snowlineage.catalog.answers import Diff, Found, Reruns, Shown, Trace
-from airflow_snowlineage.catalog.browse import Schema, schema_page, table_page
-from airflow_snowlineage.catalog.describe import Description, describe
-from airflow_snowlineage.catalog.explore import Step, explore
-from airflow_snowlineage.catalog.impact import Impact, impact
-from airflow_snowlineage.catalog.order import OrderCheck, check_order
-from airflow_snowlineage.catalog.overview import home_page
-from airflow_snowlineage.catalog.production import Production
-from airflow_snowlineage.catalog.pull_request import ChangeImpact, change_impact, read_scripts
-from airflow_snowlineage.catalog.render import Document
+from airflow_snowlineage.catalog.answers import (
+    ChangeImpact,
+    Description,
+    Diff,
+    Found,
+    Impact,
+    OrderCheck,
+    Reruns,
+    Sensitive,
+    Shown,
+    Trace,
+    Unused,
+)
+from airflow_snowlineage.catalog.changes import Production, change_impact, read_scripts
+from airflow_snowlineage.catalog.gaps import DAYS, whole_account
+from airflow_snowlineage.catalog.graph import VisibleGraph
+from airflow_snowlineage.catalog.impact import describe, impact, unused
+from airflow_snowlineage.catalog.order import check_order
+from airflow_snowlineage.catalog.output.json import Document
+from airflow_snowlineage.catalog.pages import Schema, home_page, schema_page, table_page
 from airflow_snowlineage.catalog.reruns import reruns
-from airflow_snowlineage.catalog.scopes import require_on_record
-from airflow_snowlineage.catalog.sensitive import Sensitive, sensitive
-from airflow_snowlineage.catalog.show import show
+from airflow_snowlineage.catalog.runs import diff_runs, diff_times, require_on_record, show
+from airflow_snowlineage.catalog.sensitive import sensitive
 from airflow_snowlineage.catalog.snapshot import require_runs, settings_of
-from airflow_snowlineage.catalog.times import When, to_time
-from airflow_snowlineage.catalog.trace import Walk, to_trace
-from airflow_snowlineage.catalog.unused import Unused, unused
-from airflow_snowlineage.catalog.usage import DAYS, whole_account
-from airflow_snowlineage.catalog.visible import VisibleGraph
+from airflow_snowlineage.catalog.trace import Expansion, Walk, explore, to_trace
+from airflow_snowlineage.catalog.words import When, to_time
 from airflow_snowlineage.changes.names import Renaming, to_schema
 from airflow_snowlineage.errors import InputError
 from airflow_snowlineage.lineage.lookup import Match, checked, search
 from airflow_snowlineage.lineage.model import Sources
 from airflow_snowlineage.settings import Settings
-from airflow_snowlineage.store.graph.tables import NO_TASK
+from airflow_snowlineage.store.database import Store
 from airflow_snowlineage.store.records import Scope
-from airflow_snowlineage.store.store import Store
+from airflow_snowlineage.store.tables import NO_TASK
 
 StrPath = str | PathLike[str]
 
@@ -120,12 +125,12 @@ class Catalog:
     def explore(
         self,
         name: str,
-        steps: Iterable[Step],
+        steps: Iterable[Expansion],
         sources: Sources,
         *,
         account: str | None = None,
         as_of: When | None = None,
-    ) -> tuple[Trace, list[Step]]:
+    ) -> tuple[Trace, list[Expansion]]:
         """For the explorer's page: both sides of a name, and the steps that would show more."""
         with self._view(as_of) as view:
             return explore(view, view.resolve(name, account), steps, sources, EDGE_LIMIT)
@@ -290,11 +295,11 @@ class Catalog:
         with self._view() as view:
             require_on_record(view, scope)
             if isinstance(before, date) and not isinstance(after, str):
-                times = to_time(before), to_time(after or datetime.now(UTC), end_of_day=True)
-                return diff.between_times(view, scope, *times, sources, limit)
+                times = to_time(before), to_time(after or datetime.now(UTC))
+                return diff_times(view, scope, *times, sources, limit)
             if dag_id is None or isinstance(before, date) or isinstance(after, date):
                 raise InputError("give a DAG and two of its runs, or give two times as datetimes.")
-            return diff.between_runs(view, scope, before, after, sources, limit)
+            return diff_runs(view, scope, before, after, sources, limit)
 
     def check_order(self, dag_id: str | None = None) -> OrderCheck:
         """The tasks that read what another of their DAG writes, with no dependency between them."""

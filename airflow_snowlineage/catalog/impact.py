@@ -1,101 +1,64 @@
-"""``impact``: everything that depends on some tables or columns, and the verdict."""
+"""``impact``, ``describe`` and ``unused``: what depends on a table or a column."""
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from enum import StrEnum
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
-from msgspec import Struct
 from msgspec.structs import replace
 
-from airflow_snowlineage.catalog import usage
 from airflow_snowlineage.catalog.answers import (
-    Coverage,
-    EdgeInfo,
+    Days,
+    DescribedColumn,
+    Description,
+    Impact,
+    TaskUse,
     Trace,
+    Unused,
+    UnusedTable,
+    Verdict,
     Writer,
-    counted,
-    listed,
-    task_name,
+    only_filtered_by,
 )
-from airflow_snowlineage.catalog.coverage import unknown_views
-from airflow_snowlineage.catalog.render import Document, members, rows
-from airflow_snowlineage.catalog.text import (
-    Layout,
-    Line,
-    Section,
-    edge_note,
-    sections,
-    titled,
-    tree,
+from airflow_snowlineage.catalog.gaps import (
+    Usage,
+    cover,
+    last_writes,
+    make_tasks,
+    not_seen,
+    reads_any,
+    unknown_views,
+    with_read_kinds,
 )
+from airflow_snowlineage.catalog.graph import VisibleGraph, edge_info, writer_of
 from airflow_snowlineage.catalog.trace import Walk, to_trace
-from airflow_snowlineage.catalog.usage import Days, LastWrite, Task, Usage
-from airflow_snowlineage.catalog.visible import VisibleGraph
+from airflow_snowlineage.catalog.words import counted, listed
 from airflow_snowlineage.errors import InputError
-from airflow_snowlineage.lineage.graph import without_shortcuts
+from airflow_snowlineage.lineage.graph import EdgeIndex, Ends, whole_of
 from airflow_snowlineage.lineage.lookup import Match
-from airflow_snowlineage.lineage.model import WHOLE, Column, Dataset, Graph, Pair, Sources, Space
-from airflow_snowlineage.lineage.names import name_of
+from airflow_snowlineage.lineage.model import (
+    SHOWN,
+    WHOLE,
+    Basis,
+    Column,
+    Dataset,
+    Evidence,
+    Pair,
+    Sources,
+    Space,
+    name_of,
+)
 from airflow_snowlineage.lineage.objects import is_view
-from airflow_snowlineage.lineage.reads import Reading
+from airflow_snowlineage.lineage.usage import Governance, Reading, by_reader
 from airflow_snowlineage.settings import Settings
-from airflow_snowlineage.store.graph.keys import dataset_id
-
-
-class Verdict(StrEnum):
-    USED = "used"
-    NO_USE_SEEN = "no_use_seen"
-    UNKNOWN = "unknown"
-    """No use was seen, but it could have been missed."""
-
-
-VERDICT_STYLES = {Verdict.USED: "red", Verdict.NO_USE_SEEN: "green", Verdict.UNKNOWN: "yellow"}
-
-
-class Impact(Struct, frozen=True):
-    verdict: Verdict
-    summary: str
-    """The verdict in a sentence."""
-    trace: Trace
-    """What it feeds. The walk goes on past a filter or a join, which bears on every column."""
-    readers: tuple[Reading, ...]
-    """Of it, and of all that it feeds. One for each reader and table."""
-    tasks: tuple[Task, ...]
-    """Those that depend on it."""
-    writers: tuple[LastWrite, ...]
-    """Who writes it. That is no use of it, but they would have to change too."""
-    unknown: tuple[str, ...]
-    """Why a use could have been missed."""
-    days: Days
-    possible_tables: tuple[Dataset, ...] = ()
-    possible_readers: tuple[Reading, ...] = ()
-    """What it also reaches if a write that selects it also filters or joins on it."""
-
-    @property
-    def starts(self) -> tuple[Match, ...]:
-        return self.trace.starts
-
-    @property
-    def graph(self) -> Graph:
-        return self.trace.graph
-
-    @property
-    def facts(self) -> dict[Pair, EdgeInfo]:
-        return self.trace.facts
-
-    @property
-    def indirect(self) -> dict[tuple[Column, Dataset], EdgeInfo]:
-        return self.trace.indirect
-
-    @property
-    def cut(self) -> bool:
-        return self.trace.cut
-
-    @property
-    def coverage(self) -> Coverage:
-        return self.trace.coverage
+from airflow_snowlineage.store.datasets import (
+    dataset_id,
+    find_datasets,
+    known_fields,
+    read_datasets,
+    read_governance,
+)
+from airflow_snowlineage.store.graph import WriteSummary, writes_of_tasks
 
 
 def impact(
@@ -122,7 +85,7 @@ def impact(
 
     reads = Usage(view, accounts[0], days)
     readers = reads.readers_of(reached)
-    trace = usage.with_read_kinds(view, replace(to_trace(view, walks), starts=tuple(starts)))
+    trace = with_read_kinds(view, replace(to_trace(view, walks), starts=tuple(starts)))
     kinds = {start.column.dataset: trace.graph.kinds[start.column.dataset] for start in starts}
     is_used = bool(dependents or readers or trace.cut)
     unknown = reads.unknown
@@ -130,9 +93,9 @@ def impact(
         asked = [start.column for start in columns]
         unknown += tuple(blind_spots(view, accounts[0], kinds, reads, settings, asked))
     verdict = Verdict.USED if is_used else Verdict.UNKNOWN if unknown else Verdict.NO_USE_SEEN
-    notices = usage.not_seen(settings) * (verdict is Verdict.NO_USE_SEEN)
+    notices = not_seen(settings) * (verdict is Verdict.NO_USE_SEEN)
     trace = replace(trace, coverage=reads.added_to(trace.coverage, *notices))
-    tasks = usage.make_tasks(view, _writes(trace, dependents), readers)
+    tasks = make_tasks(view, _writes(trace, dependents), readers)
     own = {dataset_id(start.account, start.column.dataset) for start in starts}
     writes = view.current_writes(own).values()
     written = {target.dataset for _, target in trace.facts}
@@ -145,7 +108,7 @@ def impact(
         trace=trace,
         readers=tuple(readers),
         tasks=tasks,
-        writers=usage.last_writes(view, (write for some in writes for write in some)),
+        writers=last_writes(view, (write for some in writes for write in some)),
         unknown=unknown,
         days=reads.days,
         possible_tables=tuple(sorted(further - dependents - kinds.keys())),
@@ -219,7 +182,7 @@ def _summary(
     trace: Trace,
     dependents: Iterable[Dataset],
     readers: Iterable[Reading],
-    tasks: Sequence[Task],
+    tasks: Sequence[TaskUse],
     days: Days,
 ) -> str:
     name = listed([start.name for start in trace.starts])
@@ -231,96 +194,201 @@ def _summary(
     counts.update(reader=len({own.reader for own in readers}), task=len(tasks))
     parts = ", ".join(counted(count, noun) for noun, count in counts.items() if count)
     reach = f"reaches {'at least ' * trace.cut}{parts or 'more'}"
-    if tables := _only_filtered_by(trace):
+    if tables := only_filtered_by(trace):
         return (
             f"Used: {name} is filtered or joined on by {listed(tables)}, so a change to it {reach}."
         )
     return f"Used: a change to {name} {reach}."
 
 
-def _only_filtered_by(trace: Trace) -> list[str]:
-    """The tables that filter or join on what was asked about, if that feeds no column."""
-    starts = {start.column for start in trace.starts}
+def describe(view: VisibleGraph, matches: Sequence[Match], days: int, limit: int) -> Description:
+    """A column stands for its table."""
+    tables = {Match.of(own.account, Column(own.column.dataset, WHOLE)) for own in matches}
+    if len(tables) > 1:
+        raise InputError(f"the pattern fits {len(tables):,} tables. Name one, or use `search`.")
+    [table] = tables
+    account, dataset = table.account, table.column.dataset
+    id_ = dataset_id(account, dataset)
 
-    def is_asked(column: Column) -> bool:
-        return column in starts or Column(column.dataset, WHOLE) in starts
+    walk = Walk(view, [table], Sources.COMBINED, upstream=False, limit=limit, depth=1)
+    walk.frontier = set()  # What lies further on was not asked about.
+    trace = with_read_kinds(view, to_trace(view, [walk]))
+    edges = sorted((*walk.edges.items(), *walk.filters.items()), key=lambda e: e[1].last_seen)
+    feeds = {target.dataset: info for (_, target), info in edges if target.dataset != dataset}
+    fed: dict[str, set[Dataset]] = defaultdict(set)
+    for source, target in (*walk.edges, *(own for own in walk.filters if own[0].name != WHOLE)):
+        if source != target:
+            fed[source.name].add(target.dataset)
 
-    def may_hold_it(column: Column) -> bool:
-        return column.name == WHOLE and any(own.dataset == column.dataset for own in starts)
+    reads = Usage(view, account, days)
+    readings = [own for some in reads.readings([dataset]) for own in some]
+    times = [own.last_read for own in readings]
+    types, governance = {}, Governance((), ())
+    if view.visible is None:
+        fields = known_fields(view.conn, account, [dataset]).get(dataset, ())
+        types = {field.name: field.type for field in fields}
+        governance = read_governance(view.conn, account, dataset.parts)
+        if (ever := read_datasets(view.conn, [id_]).get(id_)) and ever.last_read:
+            times.append(ever.last_read)
+    written = view.summaries((), [id_])
+    names = [
+        *types,
+        *trace.graph.columns[dataset],
+        *sorted(name for _, summary in written for name in summary.columns),
+        *sorted(name for own in readings for name in own.columns),
+    ]
 
-    if trace.cut or any(is_asked(source) or may_hold_it(source) for source, _ in trace.facts):
-        return []
-    return sorted({name_of(table) for read, table in trace.indirect if is_asked(read)})
+    def described(name: str) -> DescribedColumn:
+        column, own = Column(dataset, name), [r for r in readings if reads_any(r, {name})]
+        return DescribedColumn(
+            name=name,
+            type=types.get(name),
+            queries=sum(reading.queries for reading in own),
+            last_read=max((reading.last_read for reading in own), default=None),
+            tags=governance.tags_of(column),
+            masking_policy=governance.policy_of(column),
+            feeds=tuple(sorted(fed[name] | fed[WHOLE])),
+        )
+
+    return Description(
+        table=table,
+        kind=trace.graph.kinds[dataset],
+        columns=tuple(map(described, dict.fromkeys(names))),
+        tags=governance.tags_of(table.column),
+        writers=last_writes(view, view.writes_into([id_])[id_]),
+        readers=tuple(by_reader(readings)),
+        feeds=dict(sorted(feeds.items())),
+        defined_by=trace.written_by,
+        last_read=max(times, default=None),
+        dropped_at=view.dropped_at({dataset: id_}).get(dataset),
+        days=reads.days,
+        coverage=reads.added_to(trace.coverage),
+    )
 
 
-@members.register
-def _document(answer: Impact) -> Document:
-    return {
-        "verdict": answer.verdict,
-        "summary": answer.summary,
-        "unknown": answer.unknown,
-        "days": answer.days,
-        "readers": list(map(usage.reading_document, answer.readers)),
-        "tasks": list(map(usage.task_document, answer.tasks)),
-        "writers": list(map(usage.write_document, answer.writers)),
-        "possible": {
-            "tables": list(map(name_of, answer.possible_tables)),
-            "readers": list(map(usage.reading_document, answer.possible_readers)),
-        },
-        **members(answer.trace),
+def unused(view: VisibleGraph, account: str, days: int, settings: Settings) -> Unused:
+    reads = Usage(view, account, days)
+    if reads.days.last is None:
+        return Unused(account, (), {}, (), reads.unknown, reads.days, reads.added_to(cover(view)))
+
+    writes = list(writes_of_tasks(view.conn, None, None, None))
+    named = read_datasets(view.conn, {write.target_id for write in writes})
+    targets = {write.target_id for write in writes}
+    ids = {named[id_].dataset: id_ for id_ in targets if named[id_].account == account}
+    into = view.writes_into(targets)
+    kinds, columns = _still_there(view, ids)
+    edges = _current_edges(view, account, ids)
+
+    # Where a reader could have been missed, count one.
+    unjudged = {
+        dataset
+        for dataset in kinds
+        if dataset.space is not Space.RELATION or not settings.wants_object(dataset.parts)
     }
+    too_new = {own for own in kinds.keys() - unjudged if reads.is_too_new(into[ids[own]])}
+    gaps = reads.gaps()
+    in_doubt = reads.undefined(kinds).union(*(gap.datasets for gap in gaps))
+    if unknown_views(view):  # A read of such a view names the tables beneath, but no views.
+        in_doubt.update(dataset for dataset, kind in kinds.items() if kind.endswith("view"))
+    new = {Column(dataset, WHOLE) for dataset in too_new}
+    for dataset in kinds.keys() - unjudged - too_new:
+        new.update(Column(dataset, name) for name in reads.new_columns(into[ids[dataset]]))
+    missed = {Column(dataset, WHOLE) for dataset in in_doubt.intersection(kinds)} - new
+    wanted = new | {Column(dataset, WHOLE) for dataset in unjudged | in_doubt}
+    selecting = set()
+    for readings in reads.readings(
+        own.dataset for own in find_datasets(view.conn) if own.last_read
+    ):
+        for own in readings:
+            wanted.update(Column(own.dataset, name) for name in own.columns or [WHOLE])
+            selecting.add((own.reader.dag_id, own.reader.task_id))
 
-
-@rows.register
-def _rows(answer: Impact, show_indirect: bool) -> Iterator[Sequence[str]]:
-    yield "use", "source", "target", "by", "queries", "last_seen"
-    filters = {(read, Column(table, WHOLE)): own for (read, table), own in answer.indirect.items()}
-    for use, edges in (("feeds", answer.facts), ("filters", filters)):
-        for (source, target), info in edges.items():
-            who = ", ".join(map(task_name, info.tasks))
-            yield use, name_of(source), name_of(target), who, "", info.last_seen.isoformat()
-    for own in answer.readers:
-        last = own.last_read.isoformat()
-        yield "read", name_of(own.dataset), "", own.reader.name, str(own.queries), last
-    yield from (("possibly feeds", "", name_of(own), "", "", "") for own in answer.possible_tables)
-    for own in answer.possible_readers:
-        last = own.last_read.isoformat()
-        yield "possibly read", name_of(own.dataset), "", own.reader.name, str(own.queries), last
-
-
-@sections.register
-def _text(answer: Impact, layout: Layout) -> Iterator[Section]:
-    trace = replace(answer.trace, graph=without_shortcuts(answer.graph))
-    if all(start.column.name == WHOLE for start in trace.starts) and not layout.list_columns:
-        trace = trace.by_table()
-    starts = [start.column for start in trace.starts]
-    filters = {
-        (read, table): info
-        for (read, table), info in trace.indirect.items()
-        if read != Column(table, WHOLE)
+    # A table that feeds only a column that no one reads is still needed to fill that column.
+    between_tables = {(whole_of(source), whole_of(target)) for source, target in edges}
+    needed = {own.dataset for own in _leading_to(map(whole_of, wanted), between_tables)}
+    # A column that a write reads may also decide its rows, whichever column it feeds.
+    tables_needed = {dataset for dataset in needed if not is_view(kinds.get(dataset, ""))}
+    deciding = {source for source, target in edges if target.dataset in tables_needed}
+    used = _leading_to(wanted | deciding, edges)
+    idle = {
+        dataset: tuple(name for name in names if Column(dataset, name) not in used)
+        for dataset, names in sorted(columns.items())
+        if dataset in needed and Column(dataset, WHOLE) not in used
     }
-    in_order = sorted(filters.items(), key=lambda item: item[0][0] not in starts)
-    drawn = {*starts, *(target for _, target in trace.graph.edges)}
-    roots = [*starts, *sorted({Column(table, WHOLE) for _, table in filters} - drawn)]
-    yield [Line(answer.summary, style=VERDICT_STYLES[answer.verdict])]
-    feeds = tree(trace.graph, trace.facts, roots, "downstream", layout, trace.written_by)
-    filtering = titled(
-        "Filtered or joined on:",
-        (
-            Line(f"{name_of(read)} by {name_of(table)}", edge_note(info, layout))
-            for (read, table), info in in_order
+    tables = sorted(kinds.keys() - needed)
+    ever = read_datasets(view.conn, (ids[dataset] for dataset in tables))
+    in_use = {ids[dataset] for dataset in needed & ids.keys()} | targets.difference(ids.values())
+    busy = selecting | {(own.dag_id, own.task_id) for own in writes if own.target_id in in_use}
+    stoppable = (
+        (writer_of(write), dataset)
+        for dataset in tables
+        for write in into[ids[dataset]]
+        if write.is_write and (write.dag_id, write.task_id) not in busy
+    )
+    notices = not_seen(settings)
+    for why, left_out in (
+        ("they are newer than the last whole day of reads", new),
+        ("a use could have been missed", missed),
+    ):
+        if left_out:
+            notices.append(f"Not judged, since {why}: {listed(sorted(map(name_of, left_out)))}.")
+    if reason := reads.column_gap():
+        idle = {}
+        notices.append(f"Columns are not judged. {reason}")
+    coverage = cover(view, notices, downstream_of=list(ids.values()))
+    return Unused(
+        account=account,
+        tables=tuple(
+            UnusedTable(
+                dataset,
+                kinds[dataset],
+                last_writes(view, into[ids[dataset]]),
+                ever[ids[dataset]].last_read if ids[dataset] in ever else None,
+            )
+            for dataset in tables
         ),
+        columns={dataset: names for dataset, names in idle.items() if names},
+        tasks=make_tasks(view, stoppable),
+        unknown=tuple(dict.fromkeys(gap.reason for gap in gaps if not gap.datasets)),
+        days=reads.days,
+        coverage=reads.added_to(coverage),
+        not_judged=tuple(sorted(new | missed)),
     )
-    yield from (filtering, feeds) if _only_filtered_by(answer.trace) else (feeds, filtering)
-    yield titled("Readers:", usage.reading_lines(answer.readers, layout))
-    unread = set(answer.possible_tables) - {own.dataset for own in answer.possible_readers}
-    yield titled(
-        "Possibly also, if a write that selects it filters or joins on it too:",
-        [
-            *(Line(name_of(table)) for table in sorted(unread)),
-            *usage.reading_lines(answer.possible_readers, layout),
-        ],
-    )
-    yield titled("Tasks:", map(usage.task_line, answer.tasks))
-    yield titled("Written by:", (usage.write_line(own, layout) for own in answer.writers))
-    yield [Line(reason, style="yellow") for reason in answer.unknown]
+
+
+def _still_there(
+    view: VisibleGraph, ids: dict[Dataset, int]
+) -> tuple[dict[Dataset, str], dict[Dataset, dict[str, None]]]:
+    """The kind and the written columns of each dataset that has not been dropped."""
+    kinds: dict[Dataset, str] = {}
+    columns: dict[Dataset, dict[str, None]] = defaultdict(dict)
+    writes, dropped = view.writes_into(ids.values()), view.dropped_at(ids)
+    written = [
+        i for d, i in ids.items() if d not in dropped and any(own.is_write for own in writes[i])
+    ]
+    for _, summary in view.summaries((), written):
+        target = summary.target
+        kinds[target] = dict(summary.kinds).get(target) or kinds.get(target, "table")
+        columns[target].update(dict.fromkeys(summary.columns))
+    return kinds, columns
+
+
+def _current_edges(view: VisibleGraph, account: str, written: Collection[Dataset]) -> set[Pair]:
+    """Every edge, filter and join. A view that no one was seen to define is found from below."""
+    bases: dict[Basis | None, Evidence] = {None: Evidence.RECORDED}
+    bases.update(SHOWN[Sources.COMBINED].items())
+    edges: set[Pair] = set()
+    seen: set[Dataset] = set()
+    while tables := {*written, *(source.dataset for source, _ in edges)} - seen:
+        seen |= tables
+        ends = Ends({Column(table, WHOLE) for table in tables}, tables)
+        for edge in view.edges(account, ends, bases, upstream=True):
+            writes: list[tuple[Evidence, WriteSummary]] = [(bases[b], w) for b, w in edge.writes]
+            if not edge_info(writes, view, edge.target_id).retired_at:
+                edges.add(edge.pair)
+    return edges
+
+
+def _leading_to(ends: Iterable[Column], edges: Iterable[Pair]) -> set[Column]:
+    ends = set(ends)
+    return ends | {source for source, _ in EdgeIndex(edges, upstream=True).within(ends)}

@@ -6,65 +6,28 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from enum import StrEnum
 from functools import cache
 
-from msgspec import Struct
 from sqlalchemy import Connection, func, select
 
-from airflow_snowlineage.catalog import render, text
-from airflow_snowlineage.catalog.answers import counted, listed
-from airflow_snowlineage.catalog.scopes import dag_hint
-from airflow_snowlineage.catalog.text import Layout, Line, Section
-from airflow_snowlineage.catalog.visible import VisibleGraph
-from airflow_snowlineage.lineage.ddl import Action
+from airflow_snowlineage.catalog.answers import OrderCheck, OrderVerdict, Race
+from airflow_snowlineage.catalog.graph import VisibleGraph
+from airflow_snowlineage.catalog.runs import dag_hint
+from airflow_snowlineage.catalog.words import listed
 from airflow_snowlineage.lineage.model import Dataset, Space
-from airflow_snowlineage.lineage.names import name_of
-from airflow_snowlineage.lineage.statements import Shape
-from airflow_snowlineage.store.dags import dag_tasks
+from airflow_snowlineage.lineage.statements import Action, Shape
+from airflow_snowlineage.store.database import batches
+from airflow_snowlineage.store.reads import reads_of_attempts
 from airflow_snowlineage.store.records import WAITING, DagTask, QueryState
-from airflow_snowlineage.store.schema import AWAITS_READS, attempts, batches, queries, shapes
 from airflow_snowlineage.store.statements import statements_of_attempts
-from airflow_snowlineage.store.task_reads import reads_of_attempts
+from airflow_snowlineage.store.tables import AWAITS_READS, attempts, queries
+from airflow_snowlineage.store.tasks import dag_tasks
 
 RUNS = 30
 """How many of a DAG's latest runs are judged."""
 
 _Table = tuple[str, Dataset]
 """With its account."""
-
-
-class OrderVerdict(StrEnum):
-    RACE = "race"
-    NO_RACE_SEEN = "no_race_seen"
-    UNKNOWN = "unknown"
-
-
-class Race(Struct, frozen=True, kw_only=True):
-    dag_id: str
-    writer: str
-    reader: str
-    tables: tuple[Dataset, ...]
-    runs: int
-    """In how many runs the one wrote a table that the other read."""
-    read_first: int
-    """In how many of those the read began before the last write did."""
-    removes: bool
-    """The writer only drops or empties the tables, so it belongs after the reader."""
-
-    @property
-    def fix(self) -> str:
-        order = (self.reader, self.writer) if self.removes else (self.writer, self.reader)
-        return " >> ".join(order)
-
-
-class OrderCheck(Struct, frozen=True, kw_only=True):
-    verdict: OrderVerdict
-    races: tuple[Race, ...]
-    dags: tuple[str, ...]
-    """Those that were judged."""
-    unknown: tuple[str, ...]
-    """What could not be judged, as sentences."""
 
 
 @dataclass
@@ -245,53 +208,9 @@ def _read_runs(conn: Connection, dag_id: str) -> list[_Run]:
             tasks[id_].is_waiting |= bool(awaits) or state in WAITING
             tasks[id_].has_gap |= state == QueryState.EXPIRED
             tasks[id_].has_failed |= state in {QueryState.FAILED, QueryState.ROLLED_BACK}
-    for account in conn.scalars(select(shapes.c.account).distinct()).all():
-        stored = statements_of_attempts(conn, tasks, account)
-        for each in sorted(stored, key=lambda each: each.statement.moment):
-            if each.attempt_id and each.statement.at:
-                tasks[each.attempt_id].ran(account, each.statement.shape, each.statement.at)
+    for one in sorted(statements_of_attempts(conn, tasks), key=lambda one: one.statement.moment):
+        if one.attempt_id and one.statement.at and one.took_effect:
+            tasks[one.attempt_id].ran(one.account, one.statement.shape, one.statement.at)
     for read in reads_of_attempts(conn, tasks):
         tasks[read.attempt_id].read((read.account, read.dataset), read.first_read)
     return list(runs.values())
-
-
-@render.members.register
-def _document(check: OrderCheck) -> render.Document:
-    races = [
-        {
-            "dag_id": race.dag_id,
-            "writer": race.writer,
-            "reader": race.reader,
-            "tables": list(map(name_of, race.tables)),
-            "runs": race.runs,
-            "read_first": race.read_first,
-            "fix": race.fix,
-        }
-        for race in check.races
-    ]
-    return {"verdict": check.verdict, "races": races, "dags": check.dags, "unknown": check.unknown}
-
-
-@text.sections.register
-def _sections(check: OrderCheck, layout: Layout) -> Iterator[Section]:
-    where = check.dags[0] if len(check.dags) == 1 else counted(len(check.dags), "DAG")
-    if check.races:
-        yield [Line(f"{counted(len(check.races), 'race')} in {where}.", style="red")]
-    elif check.verdict is OrderVerdict.NO_RACE_SEEN:
-        yield [Line(f"No race seen in {where}.", style="bold")]
-    elif check.dags:
-        yield [Line(f"Unknown: no race seen in {where}, but not all was judged.", style="yellow")]
-    fixes = {(race.dag_id, race.fix) for race in check.races}
-    for race in check.races:
-        tables = listed([name_of(table) for table in race.tables])
-        verb = "drops or empties" if race.removes else "writes"
-        opposite = " >> ".join(reversed(race.fix.split(" >> ")))
-        fix = race.fix + f", or else {opposite}" * ((race.dag_id, opposite) in fixes)
-        yield text.titled(
-            f"{race.dag_id}: {race.reader} reads {tables}, which {race.writer} {verb}.",
-            [
-                Line(f"The read came first in {race.read_first} of {counted(race.runs, 'run')}."),
-                Line(f"Add: {fix}", style="green"),
-            ],
-        )
-    yield [Line(sentence, style="yellow") for sentence in check.unknown]

@@ -9,42 +9,48 @@ from datetime import UTC, datetime, timedelta
 from functools import cache
 
 from msgspec.structs import replace
+from sqlalchemy import Connection
 
-from airflow_snowlineage.catalog.answers import Rerun, Reruns, counted, listed
-from airflow_snowlineage.catalog.appends import appends_of
-from airflow_snowlineage.catalog.coverage import cover
-from airflow_snowlineage.catalog.edges import to_writer
-from airflow_snowlineage.catalog.possible import comes_from_the_task
-from airflow_snowlineage.catalog.trace import Walk
-from airflow_snowlineage.catalog.visible import VisibleGraph, survives
+from airflow_snowlineage.catalog.answers import Rerun, Reruns
+from airflow_snowlineage.catalog.gaps import cover
+from airflow_snowlineage.catalog.graph import VisibleGraph, survives, to_writer
+from airflow_snowlineage.catalog.trace import Walk, comes_from_the_task
+from airflow_snowlineage.catalog.words import counted, listed
 from airflow_snowlineage.lineage import model
-from airflow_snowlineage.lineage.collapse import HOPS
-from airflow_snowlineage.lineage.ddl import containers_of
-from airflow_snowlineage.lineage.graph import make_graph
+from airflow_snowlineage.lineage.graph import EdgeIndex, Ends, make_graph
 from airflow_snowlineage.lineage.lookup import Match
-from airflow_snowlineage.lineage.model import WHOLE, Basis, Column, Dataset, Graph, Pair, Sources
+from airflow_snowlineage.lineage.model import (
+    WHOLE,
+    Basis,
+    Column,
+    Dataset,
+    Effect,
+    Graph,
+    Pair,
+    Sources,
+    Write,
+)
 from airflow_snowlineage.lineage.objects import is_view
-from airflow_snowlineage.lineage.reads import Reader, Reading
+from airflow_snowlineage.lineage.rewrite import HOPS
+from airflow_snowlineage.lineage.run_view import Timeline
 from airflow_snowlineage.lineage.spread import Event, Listed, Needs, Spread, follow_contents
-from airflow_snowlineage.lineage.timeline import Timeline
-from airflow_snowlineage.lineage.walk import EdgeIndex, Ends
+from airflow_snowlineage.lineage.statements import Action, Shape, containers_of
+from airflow_snowlineage.lineage.usage import Reader, Reading
 from airflow_snowlineage.settings import Settings
 from airflow_snowlineage.store import statements
-from airflow_snowlineage.store.attempts import attempts_of_runs
-from airflow_snowlineage.store.dags import dag_tasks
-from airflow_snowlineage.store.graph import read
-from airflow_snowlineage.store.graph.keys import dataset_id
-from airflow_snowlineage.store.graph.runs import Unfinished, last_whole_attempt
-from airflow_snowlineage.store.graph.tables import NO_TASK
-from airflow_snowlineage.store.names import read_horizon
+from airflow_snowlineage.store.datasets import dataset_id
+from airflow_snowlineage.store.derived import writes_of_attempts
+from airflow_snowlineage.store.graph import tasks_reading, writes_of_tasks
+from airflow_snowlineage.store.reads import reads_in
 from airflow_snowlineage.store.records import Attempt, Scope
-from airflow_snowlineage.store.statements import Stored
-from airflow_snowlineage.store.task_reads import reads_in
+from airflow_snowlineage.store.runs import Unfinished, last_whole_attempt
+from airflow_snowlineage.store.statements import Stored, read_horizon, statements_of_attempts
+from airflow_snowlineage.store.tables import NO_TASK
+from airflow_snowlineage.store.tasks import attempts_of_runs, dag_tasks
 
 _LOOK_BACK = timedelta(days=8)
 """How long before the data went bad a build is looked for. A weekly one is then found."""
 
-_PAGE = 5000
 
 _Task = tuple[str, str]
 
@@ -78,7 +84,7 @@ def reruns(
     bad = sources | {table for own in found.values() for move in own.moves for table in move}
     ids = {dataset_id(history.account, table) for table in bad}
     tasks = in_data_order(_marked(view, found, history))
-    near = read.tasks_reading(view.conn, ids) | {(own.dag_id, own.task_id) for own in found}
+    near = tasks_reading(view.conn, ids) | {(own.dag_id, own.task_id) for own in found}
     unfinished = [
         own for own in history.unfinished if (own.dag_id, own.task_id) in near | history.strangers
     ]
@@ -123,7 +129,7 @@ class _History:
         self._view, self.account, self._since, self._settings = view, account, since, settings
         self._start = since - min(_LOOK_BACK, since - statements.BEGINNING)
         self._shapes = {
-            id_: (shape.reads, shape.changes())
+            id_: (shape.sources(), shape.changes())
             for id_, shape in statements.shapes_run_since(view.conn, account, self._start)
         }
         self.hops: set[Pair] = set()
@@ -139,7 +145,7 @@ class _History:
     def downstream_of(self, sources: Collection[Dataset]) -> set[Dataset]:
         """Return every name that could hold data of the sources, whenever it came."""
         onward: dict[Dataset, set[Dataset]] = defaultdict(set)
-        presumed = ((event.shape.reads, event.shape.changes()) for event in self._presumed)
+        presumed = ((event.shape.sources(), event.shape.changes()) for event in self._presumed)
         for reads, changes in (*self._shapes.values(), *presumed):
             for name in (*reads, *changes):
                 onward[name] |= changes
@@ -164,7 +170,7 @@ class _History:
             return not (around.isdisjoint(changes) and names.isdisjoint(inside))
 
         ids = [id_ for id_, (_, changes) in self._shapes.items() if is_wanted(changes)]
-        stored = statements.statements_around(self._view.conn, self.account, ids, self._start)
+        stored = statements.statements_around(self._view.conn, ids, self._start)
         events = self._with_selects([*self._events(stored), *self._presumed])
         return sorted(events, key=lambda event: event.at)
 
@@ -204,7 +210,7 @@ class _History:
     def _views_over(self, tables: set[Dataset]) -> Iterator[Dataset]:
         """A row names only the top and the bottom of a stack of views. The graph has the rest."""
         view, ends = self._view, Ends({Column(table, WHOLE) for table in tables}, tables)
-        for edge in view.edges(self.account, ends, (None, *HOPS), upstream=False, wanted=_PAGE):
+        for edge in view.edges(self.account, ends, (None, *HOPS), upstream=False):
             source, target = edge.pair
             for basis, write in edge.writes:
                 kind = dict(view.flows([write.flow_id])[write.flow_id][1].kinds).get(target.dataset)
@@ -227,7 +233,7 @@ class _History:
                     readers.add(reader := _process(own.reader))
                     self._selects[reader].append(own)
         tasks = {(own.dag_id or NO_TASK, own.task_id or NO_TASK) for own in readers}
-        every = (own for task in tasks for own in read.writes_of_tasks(view.conn, *task, None))
+        every = (own for task in tasks for own in writes_of_tasks(view.conn, *task, None))
         writes = (write for write in every if _process(write.writer) in readers)
         flows = view.flows({write.flow_id for write in writes}).values()
         return (flow.target for _, flow in flows if comes_from_the_task(flow))
@@ -235,7 +241,11 @@ class _History:
     def _events(self, stored: Iterable[Stored]) -> Iterator[Event]:
         by_attempt: dict[int | None, list[Stored]] = defaultdict(list)
         for each in stored:
-            if each.took_effect and self._view.sees(each.writer.dag_id):
+            if (
+                each.took_effect
+                and each.account == self.account
+                and self._view.sees(each.writer.dag_id)
+            ):
                 by_attempt[each.attempt_id].append(each)
         for attempt_id, own in by_attempt.items():
             timeline = Timeline(self._settings.transient_patterns, one_scope=bool(attempt_id))
@@ -246,7 +256,7 @@ class _History:
                 shape, task = step.statement.shape, writers[step.statement.query_id]
                 # A task instance is rerun whole, however many dbt models it built.
                 task = replace(task, label="") if attempt_id else task
-                self.hidden[task].update(step.fates)
+                self.hidden[task].update(step.hidden)
                 if not shape.defines:
                     flows, ddl = tuple(filter(None, step.flows)), shape.ddl if step.alters else None
                     yield Event(step.statement.moment[0], task, shape, flows, ddl, attempt_id)
@@ -261,9 +271,7 @@ class _History:
             if known is None:
                 self.strangers.add((dag_id, task_id))
                 return []
-            return list(
-                self._events(statements.statements_of_attempts(conn, [known], self.account))
-            )
+            return list(self._events(statements.statements_of_attempts(conn, [known])))
 
         for own in self.unfinished:
             task = model.Writer(own.dag_id, own.task_id, own.run_id, own.map_index)
@@ -309,7 +317,7 @@ def _picture(
     graph = make_graph(
         Sources.COMBINED,
         {pair: info.evidence for pair, info in walk.edges.items() if is_drawn(pair)},
-        (outline for _, outline in view.outlines(walk.writes, ids)),
+        (summary for _, summary in view.summaries(walk.writes, ids)),
         indirect={(source, target.dataset) for source, target in filter(is_drawn, walk.filters)},
         also=[start.column for start in starts],
     )
@@ -406,3 +414,47 @@ def _scope(task: model.Writer) -> Scope:
 
 def _end_of(attempt: Unfinished) -> datetime:
     return max(attempt.started_at, attempt.ended_at or datetime.now(UTC))
+
+
+Appends = list[tuple[Dataset, bool]]
+"""Each table, and whether it is certain. A table may be there more than once."""
+
+
+def appends_of(conn: Connection, attempt_ids: Collection[int]) -> dict[int, Appends]:
+    shapes: dict[int, dict[str, Shape]] = defaultdict(dict)
+    for each in statements_of_attempts(conn, attempt_ids):
+        shapes[each.attempt_id or 0][each.statement.query_id] = each.statement.shape
+    return {
+        id_: [found for writes in by_account.values() for found in _appends(writes, shapes[id_])]
+        for id_, by_account in writes_of_attempts(conn, attempt_ids).items()
+    }
+
+
+def _appends(
+    writes: Iterable[Write], shapes: Mapping[str, Shape]
+) -> Iterator[tuple[Dataset, bool]]:
+    ddls = (shape.ddl for shape in shapes.values() if shape.ddl)
+    dropped = {ddl.dataset for ddl in ddls if ddl.action in (Action.DROP, Action.RENAME)}
+    emptied: set[Dataset] = set()
+    changed: set[Dataset] = set()
+    for write in writes:
+        flow, table = write.flow, write.flow.target
+        shape = shapes.get(write.query_ids[-1], Shape()) if write.query_ids else Shape()
+        # A CREATE TABLE IF NOT EXISTS made its table once, and would leave it as it is next time.
+        is_made_once = shape.ddl and shape.ddl.action is Action.CREATE and table not in dropped
+        if is_made_once and flow.edges and dict(flow.kinds).get(table) == "table":
+            yield table, False
+        if table in emptied or is_made_once:
+            continue
+        keeps_values = any(edge.source == edge.target for edge in flow.edges)
+        # With no query type, a DELETE shows only as a write of no column.
+        is_delete = not (flow.columns or flow.edges or flow.incomplete)
+        if write.effect is Effect.ADD and not is_delete:
+            # Snowflake does not record whether a DELETE before it took the same rows.
+            yield table, table not in changed
+        elif keeps_values:  # Such as SET total = total + amount, or a rebuild from itself.
+            yield table, False
+        elif write.effect.retires or shape.may_empty:
+            emptied.add(table)
+        else:
+            changed.add(table)

@@ -1,35 +1,26 @@
-"""``sensitive``: where the data of tagged columns has gone without the tag or a masking policy."""
+"""``describe``: a table's columns, who writes it, who reads it, and when last."""
 
 from __future__ import annotations
 
 from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from datetime import UTC, datetime
-from enum import StrEnum
 
-from msgspec import Struct
 from msgspec.structs import replace
 
-from airflow_snowlineage.catalog import possible, usage
 from airflow_snowlineage.catalog.answers import (
     Coverage,
+    Derived,
     EdgeInfo,
-    Writer,
-    counted,
+    Sensitive,
+    SensitiveVerdict,
     each_task_once,
-    listed,
-    task_name,
 )
-from airflow_snowlineage.catalog.coverage import cover
-from airflow_snowlineage.catalog.describe import tag_documents, tag_text
-from airflow_snowlineage.catalog.edges import edge_info
-from airflow_snowlineage.catalog.render import Document, info_documents, members, rows
-from airflow_snowlineage.catalog.text import Layout, Line, Section, sections, titled
-from airflow_snowlineage.catalog.times import spell_minute
-from airflow_snowlineage.catalog.usage import Days, Usage
-from airflow_snowlineage.catalog.visible import VisibleGraph
-from airflow_snowlineage.formats.json import graph_document
-from airflow_snowlineage.lineage.graph import make_graph
+from airflow_snowlineage.catalog.gaps import Usage, cover, reads_any
+from airflow_snowlineage.catalog.graph import VisibleGraph, edge_info
+from airflow_snowlineage.catalog.trace import links_from
+from airflow_snowlineage.catalog.words import counted, listed, spell_minute
+from airflow_snowlineage.lineage.graph import EdgeIndex, Ends, make_graph, onward, walk
 from airflow_snowlineage.lineage.lookup import checked
 from airflow_snowlineage.lineage.model import (
     SHOWN,
@@ -37,19 +28,28 @@ from airflow_snowlineage.lineage.model import (
     Column,
     Dataset,
     Evidence,
-    Graph,
     Pair,
     Sources,
     Space,
+    resolve_name,
+    spell_parts,
 )
-from airflow_snowlineage.lineage.names import name_of, resolve_name, spell_parts
 from airflow_snowlineage.lineage.objects import is_view
-from airflow_snowlineage.lineage.reads import Reading, by_reader
-from airflow_snowlineage.lineage.tags import PRIVACY_CATEGORY, Governance, Tag
-from airflow_snowlineage.lineage.walk import EdgeIndex, Ends, onward, walk
-from airflow_snowlineage.store.graph.keys import dataset_id
-from airflow_snowlineage.store.graph.read import WriteSummary
-from airflow_snowlineage.store.tags import POLICIES, TAGS, list_copies, read_governance
+from airflow_snowlineage.lineage.usage import (
+    PRIVACY_CATEGORY,
+    Governance,
+    Reading,
+    Tag,
+    by_reader,
+)
+from airflow_snowlineage.store.datasets import (
+    POLICIES,
+    TAGS,
+    dataset_id,
+    list_copies,
+    read_governance,
+)
+from airflow_snowlineage.store.graph import WriteSummary
 
 _STILL = datetime.max.replace(tzinfo=UTC)
 _EVERY = 1_000_000
@@ -57,52 +57,6 @@ _POSSIBLE = "a task read the source, and then loaded the target from its own pro
 
 _Held = dict[Column, dict[Column, datetime]]
 """For each column, until when it held each tagged column's data."""
-
-
-class Verdict(StrEnum):
-    EXPOSED = "exposed"
-    NONE_SEEN = "none_seen"
-    UNKNOWN = "unknown"
-
-
-_STYLES = {Verdict.EXPOSED: "red", Verdict.NONE_SEEN: "green", Verdict.UNKNOWN: "yellow"}
-
-
-class Derived(Struct, frozen=True):
-    """What is derived from tagged columns, and has no such tag and no masking policy."""
-
-    column: Column
-    """WHOLE for an unload, and for a table of which it is not known which columns hold the data."""
-    sources: tuple[Column, ...]
-    tags: tuple[Tag, ...]
-    """Those of the sources."""
-    retired: bool
-    """Only retired edges lead here, but the table has not been rebuilt since they did."""
-    writers: tuple[Writer, ...]
-    last_write: datetime
-    readers: tuple[Reading, ...]
-    possible: bool = False
-    """The data can have come only by a possible link, through a task's own process."""
-
-    @property
-    def kind(self) -> str:
-        if self.column.dataset.space in (Space.STAGE, Space.LOCATION):
-            return "unload"
-        return "table" if self.column.name == WHOLE else "column"
-
-
-class Sensitive(Struct, frozen=True):
-    account: str
-    verdict: Verdict
-    summary: str
-    tagged: int
-    """How many of the columns on record have one of the tags."""
-    copies: tuple[Derived, ...]
-    graph: Graph
-    """The ways from the tagged columns to the copies."""
-    facts: dict[Pair, EdgeInfo]
-    days: Days
-    coverage: Coverage
 
 
 def sensitive(view: VisibleGraph, account: str, wanted: Sequence[str], days: int) -> Sensitive:
@@ -118,8 +72,8 @@ def sensitive(view: VisibleGraph, account: str, wanted: Sequence[str], days: int
     starts = {own for own in _columns_under(view, account, chosen) if tags_of(own)}
     edges, writes = _all_edges_from(view, account, starts)
     ids = {dataset_id(account, end.dataset) for pair in edges for end in pair}
-    outlines = [outline for _, outline in view.outlines(writes, ids)]
-    kinds = {dataset: kind for outline in outlines for dataset, kind in outline.kinds}
+    summaries = [summary for _, summary in view.summaries(writes, ids)]
+    kinds = {dataset: kind for summary in summaries for dataset, kind in summary.kinds}
     held = _held(view, account, starts, edges, kinds)
     sources = {
         column: tuple(sorted(source for source, until in own.items() if until == _STILL))
@@ -154,7 +108,7 @@ def sensitive(view: VisibleGraph, account: str, wanted: Sequence[str], days: int
     tagged = sum(column.name != WHOLE for column in starts)
     unset = [text for text, test in zip(wanted, tests, strict=True) if not any(map(test, chosen))]
     graph = make_graph(
-        Sources.COMBINED, {pair: edges[pair].evidence for pair in ways & recorded}, outlines
+        Sources.COMBINED, {pair: edges[pair].evidence for pair in ways & recorded}, summaries
     )
     notices = [f"Nothing is tagged {listed(unset)}."] * bool(unset and copies)
     notices += _notices(view, account, copies)
@@ -190,7 +144,7 @@ def _columns_under(view: VisibleGraph, account: str, tags: Iterable[Tag]) -> Ite
             continue
         tables = [
             match
-            for match in view.find(".".join(path), "word", columns=False, limit=_EVERY)
+            for match in view.find(".".join(path), columns=False)
             if match.account == account and match.parts[: len(path)] == path
         ]
         yield from (match.column for match in (*tables, *view.columns_of(tables)))
@@ -205,13 +159,13 @@ def _all_edges_from(
     writes: set[WriteSummary] = set()
 
     def follow(ends: Ends) -> Iterator[Column]:
-        for edge in view.edges(account, ends, shown, upstream=False, wanted=usage.PAGE):
+        for edge in view.edges(account, ends, shown, upstream=False):
             own = [(shown[basis], write) for basis, write in edge.writes if basis]
             edges[edge.pair] = edge_info(own, view, edge.target_id)
             writes.update(write for _, write in own)
             yield edge.pair[1]
         reached = ends.columns & {*starts, *(target for _, target in edges)}
-        for link, write in possible.links_from(view, account, reached).items():
+        for link, write in links_from(view, account, reached).items():
             info = edge_info([(Evidence.UNRESOLVED, write)], view, write.target_id)
             for source in (own for own in reached if link.could_carry(own)):
                 target = Column(link.target, WHOLE)
@@ -262,7 +216,7 @@ def _held(
 
 
 def _readers(column: Column, readings: Iterable[Reading]) -> tuple[Reading, ...]:
-    return tuple(by_reader(own for own in readings if usage.reads_any(own, {column.name})))
+    return tuple(by_reader(own for own in readings if reads_any(own, {column.name})))
 
 
 def _verdict(
@@ -272,24 +226,27 @@ def _verdict(
     tagged: int,
     copies: Sequence[Derived],
     coverage: Coverage,
-) -> tuple[Verdict, str]:
+) -> tuple[SensitiveVerdict, str]:
     if not governance.tags:
-        return Verdict.UNKNOWN, (
+        return SensitiveVerdict.UNKNOWN, (
             "Unknown: no tags are on record. Set [snowlineage] collect = account, or give "
             "`snowlineage load --tags` what `snowlineage query tags` exports."
         )
     if unset and not copies:
         others = listed(sorted({spell_parts(tag.name) for tag in governance.tags}))
         advice = f"Give --tag one of those on record: {others}."
-        return Verdict.UNKNOWN, f"Unknown: nothing is tagged {listed(unset)}. {advice}"
+        return SensitiveVerdict.UNKNOWN, f"Unknown: nothing is tagged {listed(unset)}. {advice}"
     if coverage.first_write is None:
-        return Verdict.UNKNOWN, "Unknown: no writes are on record, so no copy could be seen."
+        return (
+            SensitiveVerdict.UNKNOWN,
+            "Unknown: no writes are on record, so no copy could be seen.",
+        )
     origin = f"{counted(tagged, 'column')} tagged {wanted}"
     if not copies:
-        return Verdict.NONE_SEEN, f"No unprotected copy seen of {origin}."
+        return SensitiveVerdict.NONE_SEEN, f"No unprotected copy seen of {origin}."
     kinds = [copy.kind for copy in copies]
     what = " and ".join(counted(kinds.count(kind), kind) for kind in sorted(set(kinds)))
-    return Verdict.EXPOSED, f"Unprotected: {what}, derived from {origin}."
+    return SensitiveVerdict.EXPOSED, f"Unprotected: {what}, derived from {origin}."
 
 
 def _notices(view: VisibleGraph, account: str, copies: Sequence[Derived]) -> Iterator[str]:
@@ -301,73 +258,3 @@ def _notices(view: VisibleGraph, account: str, copies: Sequence[Derived]) -> Ite
         yield f"Tags were {how} at {spell_minute(tags.copied_at)}."
         if POLICIES not in copied:
             yield "No masking policies are on record, so a masked column is listed too."
-
-
-@members.register
-def _document(answer: Sensitive) -> Document:
-    return {
-        "account": answer.account,
-        "verdict": answer.verdict,
-        "summary": answer.summary,
-        "tagged": answer.tagged,
-        "copies": [
-            {
-                "name": name_of(copy.column),
-                "kind": copy.kind,
-                "sources": list(map(name_of, copy.sources)),
-                "tags": tag_documents(copy.tags),
-                "retired": copy.retired,
-                "possible": copy.possible,
-                "writers": copy.writers,
-                "last_write": copy.last_write,
-                "readers": list(map(usage.reading_document, copy.readers)),
-            }
-            for copy in answer.copies
-        ],
-        **graph_document(answer.graph),
-        "facts": info_documents(answer.facts),
-        "days": answer.days,
-        "coverage": answer.coverage,
-    }
-
-
-@rows.register
-def _rows(answer: Sensitive, show_indirect: bool) -> Iterator[Sequence[str]]:
-    yield (
-        *("kind", "name", "sources", "tags", "retired", "written_by", "last_write"),
-        *("reader", "queries", "last_read"),
-    )
-    for copy in answer.copies:
-        own = (
-            copy.kind,
-            name_of(copy.column),
-            ", ".join(map(name_of, copy.sources)),
-            _tags(copy),
-            str(copy.retired).lower(),
-            ", ".join(map(task_name, copy.writers)),
-            copy.last_write.isoformat(),
-        )
-        readers = [(r.reader.name, str(r.queries), r.last_read.isoformat()) for r in copy.readers]
-        yield from ((*own, *reader) for reader in readers or [("", "", "")])
-
-
-def _tags(copy: Derived) -> str:
-    return ", ".join(dict.fromkeys(map(tag_text, copy.tags)))
-
-
-@sections.register
-def _text(answer: Sensitive, layout: Layout) -> Iterator[Section]:
-    def lines(copies: Iterable[Derived]) -> Iterator[Line]:
-        for copy in copies:
-            who = listed(list(map(task_name, copy.writers)))
-            yield Line(name_of(copy.column), f"[{who}], {layout.time(copy.last_write)}")
-            note = _tags(copy) + ", by an edge that has since retired" * copy.retired
-            note += ", possibly, through a task's own process" * copy.possible
-            yield Line(f"from {listed(list(map(name_of, copy.sources)))}", note, margin="  ")
-            for own in copy.readers:
-                line = usage.reading_line(own, layout, "  ", with_columns=False)
-                yield line._replace(text=f"read by {line.text}")
-
-    yield [Line(answer.summary, style=_STYLES[answer.verdict])]
-    for title, kind in (("Columns:", "column"), ("Whole tables:", "table"), ("Unloads:", "unload")):
-        yield titled(title, lines(copy for copy in answer.copies if copy.kind == kind))

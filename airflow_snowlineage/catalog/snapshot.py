@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from contextlib import closing
 from dataclasses import replace
-from datetime import date
+from datetime import date, timedelta
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -28,18 +28,21 @@ from sqlalchemy import (
 )
 
 from airflow_snowlineage.errors import InputError
-from airflow_snowlineage.lineage.collapse import renamed
-from airflow_snowlineage.lineage.model import UNKNOWN_TIME, Dataset
+from airflow_snowlineage.lineage.model import UNKNOWN_TIME, Dataset, Route, Space
 from airflow_snowlineage.lineage.objects import bucket_of
+from airflow_snowlineage.lineage.rewrite import renamed
 from airflow_snowlineage.settings import Settings
-from airflow_snowlineage.store import schema
-from airflow_snowlineage.store.dags import dag_tasks, save_dag
-from airflow_snowlineage.store.graph import read, runs, tables
-from airflow_snowlineage.store.graph.keys import dataset_id
-from airflow_snowlineage.store.graph.write import GraphWriter
+from airflow_snowlineage.store import tables
+from airflow_snowlineage.store.accounts import Covers
+from airflow_snowlineage.store.database import Meta, Store, batches, insert_new, save_meta
+from airflow_snowlineage.store.datasets import dataset_id
+from airflow_snowlineage.store.derived import GraphWriter
+from airflow_snowlineage.store.graph import datasets_of, read_flows, read_summaries
 from airflow_snowlineage.store.reads import copy_reader_totals, list_days
 from airflow_snowlineage.store.records import DagTask, QueryState, Scope
-from airflow_snowlineage.store.store import Store
+from airflow_snowlineage.store.runs import unfinished_attempts
+from airflow_snowlineage.store.tables import AWAITS_READS
+from airflow_snowlineage.store.tasks import dag_tasks, save_dag
 
 Row = Mapping[Any, Any]
 _Task = tuple[str, str]
@@ -47,22 +50,18 @@ _Task = tuple[str, str]
 _BATCH = 10_000
 
 ALLOWED: dict[Table, str] = {
-    schema.accounts: "key namespace organization name locator identifier",
-    schema.attempts: "id dag_id task_id map_index started_at active_at closed_at abandoned_at "
+    tables.accounts: "key namespace organization name locator identifier",
+    tables.attempts: "id dag_id task_id map_index started_at active_at closed_at abandoned_at "
     "settled_at",
-    schema.queries: "attempt_id account state needs_reads uncommitted",
-    schema.dag_shapes: "dag_id seen_at",
-    schema.schemas: "account dataset fields",
-    schema.views: "account name table_id digest unparsed_at",
-    schema.fetched_writes: "account started_at fetched_at row_count",
-    schema.write_spans: "account started_at ended_at",
-    tables.dags: "dag_id",
-    tables.writers: "id flow_id target_id dag_id task_id retires incomplete drops keeps_rows "
-    "only_read "
-    "user_name role_name label through doubt rests_on",
+    tables.queries: "attempt_id account state needs_reads uncommitted",
+    tables.dags: "dag_id seen_at",
+    tables.datasets: "id account dataset name fields table_id digest unparsed_at",
+    tables.fetched_writes: "account started_at fetched_at row_count",
+    tables.coverage: "account kind started_at ended_at from_file",
+    tables.writers: "id flow_id target_id dag_id task_id user_name role_name label incomplete "
+    "retires drops keeps_rows only_read published was_work_table doubt through required_dags route",
     tables.observations: "writer_id at dag_id seen_at",
 }
-_COPIED_WHOLE = schema.accounts, schema.schemas, schema.views, schema.write_spans
 
 # Only a snapshot has this table. CI has no airflow.cfg to say what production does not collect.
 _SETTINGS = Table(
@@ -84,8 +83,10 @@ def make_snapshot(
             store.reading() as source,
             snapshot.writing() as target,
         ):
-            for table in _COPIED_WHOLE:
-                _add(target, table, source.execute(_allowed(table)).mappings())
+            _add(target, tables.accounts, source.execute(_allowed(tables.accounts)).mappings())
+            spans = _allowed(tables.coverage).where(tables.coverage.c.kind.in_(Covers))
+            _add(target, tables.coverage, source.execute(spans).mappings())
+            _copy_datasets(source, target)
             _copy_unreadable_writes(source, target)
             _SETTINGS.create(target)
             given = settings_of(source, settings or Settings())
@@ -116,8 +117,17 @@ def _is_snapshot(conn: Connection) -> bool:
     return conn.dialect.name == "sqlite" and inspect(conn).has_table(_SETTINGS.name)
 
 
+def _copy_datasets(source: Connection, target: Connection) -> None:
+    """Copy the typed columns and the views. The graph and the reads bring their own names."""
+    own = tables.datasets.c
+    find = _allowed(tables.datasets).where(own.fields.is_not(None) | own.digest.is_not(None))
+    _add(target, tables.datasets, source.execute(find).mappings())
+
+
 def _copy_dags(source: Connection, target: Connection) -> None:
-    for dag_id, seen_at in source.execute(_allowed(schema.dag_shapes)).all():
+    for dag_id, seen_at in source.execute(_allowed(tables.dags)).all():
+        if seen_at is None:
+            continue
         tasks = (dag_tasks(source, dag_id) or {}).values()
         save_dag(
             target, dag_id, tuple(DagTask(t.task_id, t.upstream, t.owners) for t in tasks), seen_at
@@ -129,12 +139,12 @@ def _copy_unfinished(source: Connection, target: Connection) -> set[_Task]:
 
     Returns the tasks that have lost a row.
     """
-    attempts, queries = schema.attempts, schema.queries
-    lacking = {each.id for each in runs.unfinished_attempts(source, Scope(), None)}
-    lacking.update(source.scalars(select(queries.c.attempt_id).where(schema.AWAITS_READS)))
+    attempts, queries = tables.attempts, tables.queries
+    lacking = {each.id for each in unfinished_attempts(source, Scope(), None)}
+    lacking.update(source.scalars(select(queries.c.attempt_id).where(AWAITS_READS)))
     tasks: set[_Task] = set()
     states: list[Row] = []
-    for batch in schema.batches(lacking):
+    for batch in batches(lacking):
         find = select(attempts.c.dag_id, attempts.c.task_id).where(attempts.c.id.in_(batch))
         tasks.update(source.execute(find).tuples())
         find_states = _allowed(queries).where(queries.c.attempt_id.in_(batch)).distinct()
@@ -171,7 +181,7 @@ def _copy_unfinished(source: Connection, target: Connection) -> set[_Task]:
 
 def _copy_unreadable_writes(source: Connection, target: Connection) -> None:
     """So that answers still warn of them. Their query IDs and errors stay behind."""
-    table = schema.fetched_writes
+    table = tables.fetched_writes
     rows = source.execute(_allowed(table).where(table.c.problem > "")).mappings()
     _add(target, table, ({**r, "query_id": str(n), "problem": "?"} for n, r in enumerate(rows)))
 
@@ -180,12 +190,12 @@ def _copy_graph(
     source: Connection, target: Connection, unsure: set[_Task], user_names: bool
 ) -> None:
     writers, observations = _needed_writes(source, unsure)
-    owned = read.read_flows(source, {writer["flow_id"] for writer in writers})
+    owned = read_flows(source, {writer["flow_id"] for writer in writers})
     graphs = {account: GraphWriter(account) for account, _ in owned.values()}
     rows, numbers = [], {}
     for number, writer in enumerate(writers, start=1):
         account, flow = owned[writer["flow_id"]]
-        places = tuple((own, bucket_of(own)) for own in sorted(read.datasets_of(flow)))
+        places = tuple((own, bucket_of(own)) for own in sorted(datasets_of(flow)))
         flow = renamed(flow, places)
         through = writer["through"] and msgspec.msgpack.decode(writer["through"], type=Dataset)
         # A writer's ID is a hash of its user's name, among other things, so it is not kept.
@@ -197,15 +207,25 @@ def _copy_graph(
                 "flow_id": graphs[account].flow_id(flow),
                 "target_id": dataset_id(account, flow.target),
                 "through": through and msgspec.msgpack.encode(bucket_of(through)),
+                "route": writer["route"] and _route_by_bucket(writer["route"]),
                 "user_name": writer["user_name"] if user_names else "",
             }
         )
-    for graph in graphs.values():
-        graph.add_flows(target, graph.flow_ids)
+    for part in (part for graph in graphs.values() for part in graph.unsaved(target)):
+        part.save(target)
     _add(target, tables.writers, rows)
     seen = ({**row, "run_id": "", "map_index": -1} for row in observations)
     _add(target, tables.observations, ({**r, "writer_id": numbers[r["writer_id"]]} for r in seen))
-    _add(target, tables.dags, ({"dag_id": dag_id} for dag_id in {w["dag_id"] for w in writers}))
+    insert_new(target, tables.dags, [{"dag_id": id_} for id_ in {w["dag_id"] for w in writers}])
+    if observations:  # It has no statements, so no replay may ever reach these.
+        save_meta(target, Meta.HORIZON, observations[-1]["at"] + timedelta(microseconds=1))
+
+
+def _route_by_bucket(stored: bytes) -> bytes:
+    route = msgspec.msgpack.decode(stored, type=Route)
+    skipped = frozenset(pair for pair in route.skipped if pair[1].space is not Space.LOCATION)
+    only = frozenset((stage, bucket_of(origin)) for stage, origin in route.only)
+    return msgspec.msgpack.encode(Route(skipped, only))
 
 
 def _needed_writes(source: Connection, unsure: set[_Task]) -> tuple[list[Row], list[Row]]:
@@ -226,19 +246,19 @@ def _needed_writes(source: Connection, unsure: set[_Task]) -> tuple[list[Row], l
     writers = [row for row in source.execute(find).mappings() if row["id"] in last]
     writers.sort(key=lambda row: last[row["id"]])
     replaced_at = {row["target_id"]: last[row["id"]] for row in writers if row["retires"]}
-    outlines = read.read_outlines(source, {row["flow_id"] for row in writers})
+    summaries = read_summaries(source, {row["flow_id"] for row in writers})
 
     def is_current(writer: Row) -> bool:
-        account, outline = outlines[writer["flow_id"]]
+        account, summary = summaries[writer["flow_id"]]
         at = last[writer["id"]]
-        return any(at >= replaced_at.get(dataset_id(account, fed), at) for fed in outline.fed)
+        return any(at >= replaced_at.get(dataset_id(account, fed), at) for fed in summary.fed)
 
     first = {row["writer_id"]: row["at"].date() for row in reversed(observations)}
     read_until = {day.account: day.day for day in list_days(source) if day.is_whole}
     changed = {
         row["target_id"]
         for row in writers
-        if first[row["id"]] > read_until.get(outlines[row["flow_id"]][0], date.max)
+        if first[row["id"]] > read_until.get(summaries[row["flow_id"]][0], date.max)
     }
     needed = {
         row["id"]: row
@@ -255,5 +275,5 @@ def _allowed(table: Table) -> Select[Any]:
 
 
 def _add(target: Connection, table: Table, rows: Iterable[Row]) -> None:
-    for batch in schema.batches(rows, _BATCH):
+    for batch in batches(rows, _BATCH):
         target.execute(insert(table), [dict(row) for row in batch])

@@ -12,9 +12,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from msgspec import Struct
 
 from airflow_snowlineage.changes.model import Change, NewWrite, Note, Place, Removal, Schemas
-from airflow_snowlineage.lineage.model import WHOLE, Column, Dataset
-from airflow_snowlineage.lineage.names import spell
-from airflow_snowlineage.lineage.reads import Reader
+from airflow_snowlineage.lineage.model import WHOLE, Column, Dataset, spell
+from airflow_snowlineage.lineage.usage import Reader
 
 
 class RecordedWrite(Struct, frozen=True, cache_hash=True):

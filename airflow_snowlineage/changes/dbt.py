@@ -25,10 +25,9 @@ from airflow_snowlineage.changes.model import (
 from airflow_snowlineage.changes.names import Renaming
 from airflow_snowlineage.changes.replay import Replay
 from airflow_snowlineage.errors import InputError
-from airflow_snowlineage.history.files.text import read_text
-from airflow_snowlineage.lineage.model import Dataset
-from airflow_snowlineage.lineage.names import printable, resolve_name, spell, spell_parts
-from airflow_snowlineage.lineage.reads import Reader
+from airflow_snowlineage.exports.text import read_text
+from airflow_snowlineage.lineage.model import Dataset, printable, resolve_name, spell, spell_parts
+from airflow_snowlineage.lineage.usage import Reader
 
 _Artifact = TypeVar("_Artifact")
 _BUILT = {"model", "snapshot", "seed"}

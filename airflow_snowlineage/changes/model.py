@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping
 from msgspec import Struct
 
 from airflow_snowlineage.lineage.model import Column, Dataset
-from airflow_snowlineage.lineage.reads import Reader
+from airflow_snowlineage.lineage.usage import Reader
 
 Schemas = Mapping[Dataset, tuple[str, ...]]
 """Each table's or view's columns, in order. Empty when they are not known."""

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from airflow_snowlineage.changes.model import NotUnderstood
 from airflow_snowlineage.changes.scripts import TEMPLATE
 from airflow_snowlineage.errors import InputError
-from airflow_snowlineage.lineage.names import resolve_name, spell_parts
+from airflow_snowlineage.lineage.model import resolve_name, spell_parts
 
 Name = tuple[str, ...]
 

@@ -30,9 +30,15 @@ from airflow_snowlineage.changes.model import (
 from airflow_snowlineage.changes.names import Name, Renaming, qualified
 from airflow_snowlineage.changes.queries import Node
 from airflow_snowlineage.changes.scripts import NAME, PART
-from airflow_snowlineage.history.files.text import UNDECODED
-from airflow_snowlineage.lineage.model import WHOLE, Column, Dataset
-from airflow_snowlineage.lineage.names import resolve_name, spell, spell_parts
+from airflow_snowlineage.exports.text import UNDECODED
+from airflow_snowlineage.lineage.model import (
+    WHOLE,
+    Column,
+    Dataset,
+    resolve_name,
+    spell,
+    spell_parts,
+)
 
 _RELATION = r"(?:(?:dynamic|external|iceberg|materialized) )?(?:table|view)"
 _OBJECT = rf"(?P<kind>{_RELATION}|schema|database)(?: if exists)? (?P<name>{NAME})"

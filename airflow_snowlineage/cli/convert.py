@@ -1,4 +1,4 @@
-"""``snowlineage convert``: exported rows to lineage, with no Airflow and no store."""
+"""``snowlineage query`` and ``convert``: exported rows to lineage, with no Airflow and no store."""
 
 from __future__ import annotations
 
@@ -12,18 +12,58 @@ import msgspec
 
 from airflow_snowlineage.cli import options
 from airflow_snowlineage.cli.inputs import Inputs, encoding_option, files_argument, format_option
-from airflow_snowlineage.cli.options import tell
+from airflow_snowlineage.cli.options import say, tell
 from airflow_snowlineage.errors import InputError
+from airflow_snowlineage.history import sql
+from airflow_snowlineage.history.tags import POLICIES_SQL, TAGS_SQL
 from airflow_snowlineage.lineage import graph as graphs
 from airflow_snowlineage.lineage.lookup import GraphNames, resolve_all
-from airflow_snowlineage.lineage.model import Graph, Sources, Write
-from airflow_snowlineage.lineage.names import resolve_name
+from airflow_snowlineage.lineage.model import Graph, Sources, Write, resolve_name
+from airflow_snowlineage.lineage.run_view import Timeline
 from airflow_snowlineage.lineage.statements import extract
-from airflow_snowlineage.lineage.timeline import Timeline
 from airflow_snowlineage.settings import Settings
 
 if TYPE_CHECKING:
     from airflow_snowlineage.lineage.views import Views
+
+
+@click.command()
+@click.argument(
+    "what",
+    type=click.Choice(["rows", "views", "columns", "tags", "policies"], case_sensitive=False),
+    default="rows",
+)
+@click.option(
+    "--days",
+    type=click.IntRange(1, 365),
+    default=7,
+    show_default=True,
+    help="How far back to look. Snowflake keeps a year.",
+)
+@click.option("--reads", is_flag=True, help="Also export the queries that only read, for `load`.")
+def query(what: str, days: int, reads: bool) -> None:
+    """Print the SQL that exports what `convert` and `load` read.
+
+    `rows`, the default, is ACCESS_HISTORY. It needs the database role SNOWFLAKE.GOVERNANCE_VIEWER,
+    as do `tags` and `policies`, which are for load's --tags and --policies. `views` and `columns`
+    are for --views and --columns; they need SNOWFLAKE.OBJECT_VIEWER. Run the SQL in Snowsight and
+    download the result, or pipe it.
+
+    \b
+    Example:
+      snowlineage query --days 1 | snow sql --stdin --format json > history.json
+    """
+    if reads and what != "rows":
+        raise InputError(f"--reads goes with `query rows`, not with `query {what}`. Leave it out.")
+    exports = {
+        "rows": sql.export_rows(days, reads=reads),
+        "views": sql.export_views(days),
+        "columns": sql.export_columns(days),
+        "tags": TAGS_SQL,
+        "policies": POLICIES_SQL,
+    }
+    say(f"{exports[what]};")
+
 
 # Options that would do nothing with a format are refused, so that nobody trusts a filter that
 # was never applied.

@@ -12,14 +12,14 @@ import click
 
 from airflow_snowlineage.cli.options import tell
 from airflow_snowlineage.errors import InputError
-from airflow_snowlineage.history.files.detect import FORMATS
-from airflow_snowlineage.history.files.export import Export, open_export
-from airflow_snowlineage.history.files.records import Problem
-from airflow_snowlineage.history.files.rows import read_rows
+from airflow_snowlineage.exports.detect import FORMATS
+from airflow_snowlineage.exports.export import Export, open_export
+from airflow_snowlineage.exports.records import Problem
+from airflow_snowlineage.exports.rows import read_rows
 
 if TYPE_CHECKING:
-    from airflow_snowlineage.lineage.reads import ReadSums
     from airflow_snowlineage.lineage.rows import Row
+    from airflow_snowlineage.lineage.usage import ReadSums
     from airflow_snowlineage.lineage.views import Views
 
 _QUIET_SECONDS = 0.5
@@ -86,7 +86,7 @@ class Inputs:
         names = [name for name in (views_file, columns_file) if name is not None]
         if not names:
             return None
-        from airflow_snowlineage.history.files.views import read_views
+        from airflow_snowlineage.exports.views import read_views
 
         views = None if views_file is None else self.export(views_file)
         columns = None if columns_file is None else self.export(columns_file)

@@ -19,25 +19,23 @@ import click
 from airflow_snowlineage.cli.inputs import Inputs, encoding_option, format_option
 from airflow_snowlineage.cli.options import tell
 from airflow_snowlineage.cli.stores import opened_store, store_option
-from airflow_snowlineage.collect.loading import load_rows
+from airflow_snowlineage.collect.ingest import load_rows, tagged_readers
+from airflow_snowlineage.collect.metadata import save_definitions
 from airflow_snowlineage.collect.reads import save_exported_reads
 from airflow_snowlineage.collect.settle import settle_ready
-from airflow_snowlineage.collect.tagged_tasks import tagged_readers
-from airflow_snowlineage.collect.views import save_definitions
 from airflow_snowlineage.errors import InputError
-from airflow_snowlineage.history.files.export import Export, open_export
-from airflow_snowlineage.history.files.tags import read_policies, read_tags
-from airflow_snowlineage.history.files.text import Text, lines_of
-from airflow_snowlineage.lineage.names import name_of
-from airflow_snowlineage.lineage.reads import ReadSums
+from airflow_snowlineage.exports.export import Export, open_export
+from airflow_snowlineage.exports.tags import read_policies, read_tags
+from airflow_snowlineage.exports.text import Text, lines_of
+from airflow_snowlineage.lineage.model import name_of
+from airflow_snowlineage.lineage.usage import ReadSums
 from airflow_snowlineage.lineage.views import Views
 from airflow_snowlineage.settings import Settings
 from airflow_snowlineage.store.accounts import key_for, keys_named, list_accounts, update_account
-from airflow_snowlineage.store.attempts import record
-from airflow_snowlineage.store.logline import MARKER, reports_in
-from airflow_snowlineage.store.records import AttemptKey, account_key
-from airflow_snowlineage.store.store import Store
-from airflow_snowlineage.store.tags import POLICIES, TAGS, Copy, save_copy
+from airflow_snowlineage.store.database import Store
+from airflow_snowlineage.store.datasets import POLICIES, TAGS, Copy, save_copy
+from airflow_snowlineage.store.records import MARKER, AttemptKey, account_key, reports_in
+from airflow_snowlineage.store.tasks import record
 
 _LOG_NAME = re.compile(r"attempt=\d+\.log(\.gz)?")
 _PLAIN_LOG_LINE = re.compile(

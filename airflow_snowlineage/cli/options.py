@@ -14,8 +14,7 @@ from typing import Any, BinaryIO, TextIO, TypeVar
 import click
 
 from airflow_snowlineage.errors import InputError
-from airflow_snowlineage.lineage.model import Sources
-from airflow_snowlineage.lineage.names import printable
+from airflow_snowlineage.lineage.model import Sources, printable
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 
@@ -113,11 +112,11 @@ def print_answer(
     list_queries: bool = False,
 ) -> None:
     """Where the format has no room for the answer's notices, they go to standard error."""
+    from airflow_snowlineage.catalog.output.text import TextOptions
     from airflow_snowlineage.catalog.render import render
-    from airflow_snowlineage.catalog.text import Layout
 
     quiet = click.get_current_context().meta.get(_QUIET, False)
-    layout = Layout(quiet=quiet, list_queries=list_queries)
+    layout = TextOptions(quiet=quiet, list_queries=list_queries)
     if (output is None or str(output) == "-") and _stdout().isatty():
         colour = not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
         layout = layout._replace(width=shutil.get_terminal_size().columns, colour=colour)

@@ -16,7 +16,6 @@ import msgspec
 from airflow_snowlineage.catalog.answers import Reruns
 from airflow_snowlineage.catalog.catalog import RERUN_EDGE_LIMIT, Catalog
 from airflow_snowlineage.catalog.render import to_document
-from airflow_snowlineage.cli.answers import COUNT
 from airflow_snowlineage.cli.options import (
     check_output,
     output_option,
@@ -26,9 +25,10 @@ from airflow_snowlineage.cli.options import (
     to_option,
     write_output,
 )
+from airflow_snowlineage.cli.questions import COUNT
 from airflow_snowlineage.cli.stores import opened_store, store_option
 from airflow_snowlineage.errors import InputError
-from airflow_snowlineage.lineage.names import printable
+from airflow_snowlineage.lineage.model import printable
 from airflow_snowlineage.rerun.clearing import check, clear_in_order
 from airflow_snowlineage.rerun.client import (
     TOKEN_VARIABLE,

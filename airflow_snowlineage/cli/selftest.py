@@ -16,7 +16,7 @@ import click
 from airflow_snowlineage.cli.options import check_output, say, tell, write_output
 from airflow_snowlineage.cli.stores import quieten_airflow, scratch_store
 from airflow_snowlineage.errors import InputError
-from airflow_snowlineage.lineage.names import resolve_name, spell_parts
+from airflow_snowlineage.lineage.model import resolve_name, spell_parts
 
 if TYPE_CHECKING:
     from airflow_snowlineage.selftest.model import Result

@@ -17,7 +17,8 @@ from airflow_snowlineage.settings import Settings
 if TYPE_CHECKING:
     from sqlalchemy import URL
 
-    from airflow_snowlineage.store.store import Store
+    from airflow_snowlineage.store.database import Store
+
 
 store_option = click.option(
     "--store",
@@ -45,7 +46,7 @@ def opened_store(location: str | None, *, create: bool = False) -> Iterator[tupl
     With a location Airflow is not imported, and settings come from ``AIRFLOW__SNOWLINEAGE__*``
     variables alone. A SQLite file must exist, unless ``create`` is set.
     """
-    from airflow_snowlineage.store.store import Store, is_absent
+    from airflow_snowlineage.store.database import Store, is_absent
 
     url: URL | str
     if location is None:

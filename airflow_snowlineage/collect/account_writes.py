@@ -23,17 +23,17 @@ from airflow_snowlineage.history.faults import StandardEditionError
 from airflow_snowlineage.history.outcomes import Transaction
 from airflow_snowlineage.history.snowflake import Values
 from airflow_snowlineage.history.sql import Window
-from airflow_snowlineage.store.accounts import read_account, update_account
-from airflow_snowlineage.store.fetched_writes import (
+from airflow_snowlineage.store.accounts import (
     FetchedWrite,
+    add_write_span,
     forget_writes,
     known_writes,
     note_writes,
     open_writes,
+    read_account,
+    update_account,
 )
-from airflow_snowlineage.store.schema import batches
-from airflow_snowlineage.store.store import Store
-from airflow_snowlineage.store.write_spans import add_write_span
+from airflow_snowlineage.store.database import Store, batches
 
 _STEP = timedelta(hours=6)
 _CATCH_UP_SECONDS = 20 * 60

@@ -10,20 +10,17 @@ from typing import NamedTuple
 
 from airflow_snowlineage.collect.account_writes import save_writes
 from airflow_snowlineage.collect.fetch import WIDEST_SCAN, Fetcher, FetchResult
-from airflow_snowlineage.collect.ingest import ingest
-from airflow_snowlineage.collect.poll import identify
+from airflow_snowlineage.collect.ingest import credit_tags, ingest
+from airflow_snowlineage.collect.poll import identify, noting_faults, sources_for
 from airflow_snowlineage.collect.reads import sum_days
-from airflow_snowlineage.collect.sources import noting_faults, sources_for
-from airflow_snowlineage.collect.tagged_tasks import credit_tags
 from airflow_snowlineage.errors import TransientError
 from airflow_snowlineage.history.faults import StandardEditionError
 from airflow_snowlineage.history.snowflake import Account, Session
 from airflow_snowlineage.history.sql import Window
 from airflow_snowlineage.lineage.model import Dataset
 from airflow_snowlineage.settings import Settings
-from airflow_snowlineage.store.leases import TERM, lease
-from airflow_snowlineage.store.store import Store
-from airflow_snowlineage.store.write_spans import Span, add_write_span, write_spans
+from airflow_snowlineage.store.accounts import Span, add_write_span, write_spans
+from airflow_snowlineage.store.database import TERM, Store, lease
 
 _FIRST_STEP = timedelta(hours=6)
 

@@ -24,9 +24,8 @@ from airflow_snowlineage.lineage.rows import JSON_COLUMNS, Row, parse_row
 from airflow_snowlineage.lineage.statements import Statement, extract
 from airflow_snowlineage.lineage.views import Views, is_vague
 from airflow_snowlineage.settings import Settings
-from airflow_snowlineage.store.query_tags import key_in
-from airflow_snowlineage.store.records import AttemptKey, QueryRow, Tag
-from airflow_snowlineage.store.schema import batches
+from airflow_snowlineage.store.database import batches
+from airflow_snowlineage.store.records import AttemptKey, QueryRow, TagSearch, key_in
 
 FETCH_SIZE = 10_000
 """IDs or names to a request: 400 kB of bound text."""
@@ -219,7 +218,7 @@ class Fetcher:
             yield from reply
             start = end
 
-    def by_tag(self, tags: Sequence[Tag], trusted: Collection[str] = ()) -> FetchResult:
+    def by_tag(self, tags: Sequence[TagSearch], trusted: Collection[str] = ()) -> FetchResult:
         """The statements that carry these tags. A fetch of their IDs brings their rows.
 
         :param trusted: The only users who count for an attempt that no task has reported.

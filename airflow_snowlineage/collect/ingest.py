@@ -1,33 +1,56 @@
-"""From a fetch into the store, in short transactions that are each safe to repeat."""
+"""From a fetch or an export into the store, in short transactions that are each safe to repeat.
+
+A task that has no route to the store gets its attempt here, from the tags on its statements.
+"""
 
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import UTC, datetime
+from itertools import chain, islice
 
+from msgspec import Struct
 from msgspec.structs import replace
 from sqlalchemy import Connection
 
-from airflow_snowlineage.collect.fetch import FetchResult
+from airflow_snowlineage.collect.fetch import CLOCK_SLACK, Fetcher, FetchResult, last_named
 from airflow_snowlineage.collect.states import Evidence, as_child_of
+from airflow_snowlineage.history import sql
 from airflow_snowlineage.history.outcomes import Transaction
+from airflow_snowlineage.history.sql import Window
 from airflow_snowlineage.lineage.model import UNKNOWN_TIME
-from airflow_snowlineage.lineage.statements import Statement
+from airflow_snowlineage.lineage.rows import Row
+from airflow_snowlineage.lineage.statements import Shape, Statement, encode_shape, extract
+from airflow_snowlineage.lineage.usage import TaskOf
+from airflow_snowlineage.lineage.views import Views
 from airflow_snowlineage.settings import Settings
-from airflow_snowlineage.store.fields import save_fields, stop_wanting
-from airflow_snowlineage.store.queries import (
+from airflow_snowlineage.store.accounts import read_account, trusted_users
+from airflow_snowlineage.store.database import Store, batches
+from airflow_snowlineage.store.datasets import (
+    hex_digest,
+    note_statements,
+    save_fields,
+    stop_wanting,
+)
+from airflow_snowlineage.store.records import (
+    WAITING,
+    AttemptKey,
+    QueryRow,
+    QueryState,
+    Report,
+    key_in,
+)
+from airflow_snowlineage.store.statements import TOOK_EFFECT, save_statements
+from airflow_snowlineage.store.tasks import (
     add_queries,
     claim_statements,
     lock_queries,
     mark_stale,
     move_queries,
+    record_by_tag,
     save_queries,
 )
-from airflow_snowlineage.store.records import WAITING, QueryRow, QueryState
-from airflow_snowlineage.store.schema import batches
-from airflow_snowlineage.store.statements import TOOK_EFFECT, save_statements
-from airflow_snowlineage.store.store import Store
-from airflow_snowlineage.store.views import note_statements
 
 # On SQLite a task's report waits for each transaction, and it will not wait for long.
 _CHUNK = 400
@@ -183,3 +206,108 @@ def _timed(statement: Statement, query: QueryRow) -> Statement:
 def _standing(query: QueryRow) -> object:
     """What of a query bears on its attempt's lineage, or on whether the attempt has settled."""
     return query.state in WAITING, query.account if query.state in TOOK_EFFECT else None
+
+
+_SAVED_AT_ONCE = 100
+
+
+def find_tagged_tasks(store: Store, fetcher: Fetcher) -> None:
+    """Call it before the account's watermark moves, and it misses no time."""
+    settings, now = fetcher.settings, fetcher.at
+    with store.reading() as conn:
+        users = trusted_users(conn, fetcher.account, settings)
+        watermark = read_account(conn, fetcher.account).writes_until or now - settings.max_lag
+    if not users:
+        return
+    window = Window(max(watermark, now - sql.HISTORY_KEPT), now + CLOCK_SLACK)
+    reports = [
+        Report(
+            key,
+            started_at=values["FIRST_START"].astimezone(UTC),
+            closed_at=values["LAST_START"].astimezone(UTC),
+            tag=values["TAG"],
+        )
+        for values in fetcher.scan(lambda part: sql.named_tasks(users, part), window)
+        if (key := key_in(values["TASK"] or "", values["TAG"] or ""))
+    ]
+    for some in batches(reports, _SAVED_AT_ONCE):
+        with store.writing(alone=True) as conn:
+            for report in some:
+                record_by_tag(conn, report)
+
+
+def credit_tags(store: Store, fetched: FetchResult, settings: Settings) -> None:
+    """Before they are ingested, give writes from the past to the tasks that their tags name.
+
+    These attempts get no token, since a search for one would scan all the history since.
+    """
+    if not fetched.named_tasks:
+        return
+    with store.reading() as conn:
+        users = trusted_users(conn, fetched.account, settings)
+    named: dict[AttemptKey, list[str]] = defaultdict(list)
+    for query_id, (user, key) in fetched.named_tasks.items():
+        if user in users:
+            named[key].append(query_id)
+    for some in batches(named.items(), _SAVED_AT_ONCE):
+        with store.writing(alone=True) as conn:
+            for key, query_ids in some:
+                times = sorted(map(fetched.started_at, query_ids))
+                attempt_id = record_by_tag(conn, Report(key, times[0], times[-1]))
+                fetched.tagged.update(dict.fromkeys(query_ids, attempt_id))
+                fetched.only_tagged.update(query_ids)
+
+
+def tagged_readers(store: Store, account: str, settings: Settings) -> TaskOf:
+    """Tells which task, if any, to credit with an exported read."""
+    with store.reading() as conn:
+        users = trusted_users(conn, account, settings)
+
+    def task_of(row: Row) -> tuple[str, str] | None:
+        key = key_in(row.tag_task, row.tag_token) if row.user in users else None
+        return (key.dag_id, key.task_id) if key else None
+
+    return task_of
+
+
+_ROWS_AT_ONCE = 2000
+
+
+class LoadResult(Struct):
+    rows: int = 0
+    changes: int = 0
+    """Rows that wrote or altered something."""
+    timeless: int = 0
+
+
+def load_rows(
+    store: Store, rows: Iterable[Row], account: str, settings: Settings, views: Views | None = None
+) -> LoadResult:
+    """Loading a row again changes nothing. Call ``settle_ready`` afterwards to derive lineage.
+
+    :param account: Its key, or empty if it is not known.
+    """
+    result = LoadResult()
+    shapes: dict[Shape, Shape] = {}
+    remaining = iter(rows)
+    for first in remaining:
+        fetched = FetchResult(account, datetime.now(UTC), is_from_file=True)
+        statements = []
+        # A row is many times the size of its statement, so none is kept longer than need be.
+        for row in chain([first], islice(remaining, _ROWS_AT_ONCE - 1)):
+            statement = extract(row, views)
+            query_id = statement.query_id or f"unknown-{hex_digest(encode_shape(extract(row)))}"
+            shape = shapes.setdefault(statement.shape, statement.shape)
+            statements.append(replace(statement, query_id=query_id, shape=shape))
+            fetched.add(row, statements[-1], statement.at or UNKNOWN_TIME)
+            result.rows += 1
+            result.changes += statement.changes_anything
+            result.timeless += statement.at is None
+        if len(shapes) > _ROWS_AT_ONCE:
+            shapes.clear()
+        if views:
+            fetched.find_fields(views, last_named(statements))
+        credit_tags(store, fetched, settings)
+        # A file may lack the hints that a poll had, so it replaces nothing unless it adds views.
+        ingest(store, fetched, settings, overwrite=views is not None)
+    return result

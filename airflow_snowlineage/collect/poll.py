@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
+from functools import partial
+from typing import NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -12,31 +15,101 @@ from sqlalchemy import Connection
 
 from airflow_snowlineage.collect.account_writes import keep_up, note_fetched
 from airflow_snowlineage.collect.fetch import CLOCK_SLACK, FETCH_SIZE, Fetcher, FetchResult
-from airflow_snowlineage.collect.ingest import ingest
+from airflow_snowlineage.collect.ingest import find_tagged_tasks, ingest
+from airflow_snowlineage.collect.metadata import (
+    copy_if_due,
+    copy_view,
+    fetch_definitions,
+    fetch_dependencies,
+)
+from airflow_snowlineage.collect.reads import fetch_task_reads, sum_due_days
 from airflow_snowlineage.collect.settle import settle_ready
-from airflow_snowlineage.collect.sources import noting_faults, sources_for
-from airflow_snowlineage.collect.tagged_tasks import find_tagged_tasks
 from airflow_snowlineage.errors import SetupError, StoreError, TransientError
 from airflow_snowlineage.history import sql
-from airflow_snowlineage.history.faults import QueryTimeoutError, StandardEditionError, describe
+from airflow_snowlineage.history.faults import (
+    HISTORY_ROLE,
+    OBJECT_ROLE,
+    QueryTimeoutError,
+    StandardEditionError,
+    describe,
+)
 from airflow_snowlineage.history.snowflake import Account, Session, Values
 from airflow_snowlineage.settings import Settings
-from airflow_snowlineage.store import settling
 from airflow_snowlineage.store.accounts import (
     StoredAccount,
+    add_task_users,
     read_account,
     rekey_watched_queries,
     served_accounts,
+    trusted_users,
     update_account,
 )
-from airflow_snowlineage.store.attempts import mark_searched, tags_to_search
-from airflow_snowlineage.store.fields import wanted_fields
-from airflow_snowlineage.store.leases import lease
-from airflow_snowlineage.store.queries import has_waiting, mark_stale, watched_queries
-from airflow_snowlineage.store.records import WAITING, QueryRow, QueryState, Tag
-from airflow_snowlineage.store.schema import batches
-from airflow_snowlineage.store.store import Store
-from airflow_snowlineage.store.task_users import add_task_users, trusted_users
+from airflow_snowlineage.store.database import Store, batches, lease
+from airflow_snowlineage.store.datasets import POLICIES, TAGS, wanted_fields
+from airflow_snowlineage.store.records import WAITING, QueryRow, QueryState, TagSearch
+from airflow_snowlineage.store.runs import awaiting_schemas
+from airflow_snowlineage.store.tasks import (
+    has_waiting,
+    mark_searched,
+    mark_stale,
+    tags_to_search,
+    watched_queries,
+)
+
+
+class Source(NamedTuple):
+    gives: str
+    """What is missing without it, for ``status`` and ``doctor``, such as "daily reads"."""
+    views: tuple[str, ...]
+    """The ACCOUNT_USAGE views that it reads."""
+    role: str
+    """The database role that may read them."""
+    collect: Callable[[Store, Session, Settings, datetime], object]
+    """Called in every poll. It decides for itself whether it has anything to do."""
+    account_only: bool = True
+    refresh: Callable[[Store, Session, datetime], object] | None = None
+    """What ``backfill`` calls instead, if the source would otherwise wait for its next day."""
+
+
+def _daily_copy(gives: str, view: str) -> Source:
+    collect, refresh = partial(copy_if_due, view), partial(copy_view, view)
+    return Source(gives, (view,), HISTORY_ROLE, collect, refresh=refresh)
+
+
+SOURCES: tuple[Source, ...] = (
+    Source(
+        "tasks' reads",
+        ("ACCESS_HISTORY", "QUERY_HISTORY"),
+        HISTORY_ROLE,
+        fetch_task_reads,
+        account_only=False,
+    ),
+    Source("views", ("VIEWS", "COLUMNS"), OBJECT_ROLE, fetch_definitions, account_only=False),
+    Source(
+        "the sources of dynamic tables",
+        ("OBJECT_DEPENDENCIES",),
+        OBJECT_ROLE,
+        fetch_dependencies,
+        account_only=False,
+    ),
+    Source("daily reads", ("ACCESS_HISTORY", "QUERY_HISTORY"), HISTORY_ROLE, sum_due_days),
+    _daily_copy("tags", TAGS),
+    _daily_copy("masking policies", POLICIES),
+)
+
+
+def sources_for(settings: Settings) -> list[Source]:
+    return [source for source in SOURCES if settings.collects_account or not source.account_only]
+
+
+@contextmanager
+def noting_faults(gives: str, problems: list[str]) -> Iterator[None]:
+    """Go on without whatever fails, and say what is missing."""
+    try:
+        yield
+    except Exception as error:
+        problems.insert(0, f"Could not collect {gives}. {describe(error)}")
+
 
 _SERVED_AT_PRECISION = timedelta(minutes=1)
 _BACKOFF = 4
@@ -194,7 +267,7 @@ class _Poll:
             raise faults[0]
         self._save(looked_at=self._now, error=None)
         with self._store.writing(alone=True) as conn:
-            mark_stale(conn, settling.awaiting_schemas(conn, self._key))
+            mark_stale(conn, awaiting_schemas(conn, self._key))
         if fetcher.has_no_history:
             raise StandardEditionError(fetcher.session.account.conn_id)
 
@@ -326,7 +399,7 @@ def _is_anything_due(
     tags = tags_to_search(conn, stored.key)
     if any(_tag_is_due(tag, stored.looked_at, settings, now) for tag in tags):
         return True
-    return bool(settling.awaiting_schemas(conn, stored.key))
+    return bool(awaiting_schemas(conn, stored.key))
 
 
 def _query_is_due(query: QueryRow, account: str, settings: Settings, now: datetime) -> bool:
@@ -348,7 +421,9 @@ def _query_is_due(query: QueryRow, account: str, settings: Settings, now: dateti
     return now >= query.ended_at + _BACKOFF * waited
 
 
-def _tag_is_due(tag: Tag, looked_at: datetime | None, settings: Settings, now: datetime) -> bool:
+def _tag_is_due(
+    tag: TagSearch, looked_at: datetime | None, settings: Settings, now: datetime
+) -> bool:
     if tag.ended_at is None:
         return False
     if tag.is_last_search(settings, now):

@@ -1,20 +1,27 @@
-"""The daily sums of reads, from Snowflake or from exported rows, into the store."""
+"""Collecting reads: the daily sums, and what tasks' SELECTs read."""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
 from datetime import UTC, date, datetime, time, timedelta
+from functools import partial
 
 from msgspec.structs import replace
 
-from airflow_snowlineage.history import reads
+from airflow_snowlineage.collect.fetch import CLOCK_SLACK, FETCH_SIZE, Fetcher, nearby_groups
+from airflow_snowlineage.errors import InputError
+from airflow_snowlineage.history import reads, sql
 from airflow_snowlineage.history.faults import QueryTimeoutError
 from airflow_snowlineage.history.snowflake import Session, Values
 from airflow_snowlineage.history.sql import HISTORY_KEPT, Window
-from airflow_snowlineage.lineage.reads import Reading, ReadSums
+from airflow_snowlineage.lineage.rows import parse_row
+from airflow_snowlineage.lineage.usage import Reading, ReadSums
 from airflow_snowlineage.settings import Settings
-from airflow_snowlineage.store.query_tags import key_in
+from airflow_snowlineage.store.accounts import read_account, trusted_users
+from airflow_snowlineage.store.database import Store, batches
+from airflow_snowlineage.store.datasets import want_views
 from airflow_snowlineage.store.reads import (
     PackedReads,
     ReadDay,
@@ -22,9 +29,10 @@ from airflow_snowlineage.store.reads import (
     forget_unnamed,
     list_days,
     save_day,
+    save_reads,
+    unfetched_reads,
 )
-from airflow_snowlineage.store.store import Store
-from airflow_snowlineage.store.task_users import trusted_users
+from airflow_snowlineage.store.records import key_in
 
 _DAY = timedelta(days=1)
 _DAYS_A_POLL = 3
@@ -145,3 +153,43 @@ def _oldest_kept(settings: Settings, now: datetime) -> date:
 
 def _days(first: date, last: date) -> list[date]:
     return [first + count * _DAY for count in range((last - first).days + 1)]
+
+
+_MOST_IN_A_POLL = 5 * FETCH_SIZE
+_SAVED_AT_ONCE = 400
+
+
+def fetch_task_reads(store: Store, session: Session, settings: Settings, now: datetime) -> None:
+    account, fetcher = session.account.key, Fetcher(session, settings, now)
+    with store.reading() as conn:
+        wanted = unfetched_reads(conn, read_account(conn, account).aliases, _MOST_IN_A_POLL)
+
+    for some in batches(wanted, FETCH_SIZE):
+        windows = {
+            read.query_id: Window(read.started_at - CLOCK_SLACK, read.ended_at + CLOCK_SLACK)
+            for read in some
+        }
+        found: dict[str, list[Reading]] = {}
+        for query_ids, window in nearby_groups(windows):
+            for values in fetcher.scan(partial(sql.reads, query_ids), window):
+                found[values["QUERY_ID"]] = _readings(values)
+                if len(found) == _SAVED_AT_ONCE:
+                    _save_task_reads(store, account, found)
+                    found = {}
+        # A statement that names no table never gets a row.
+        overdue = (read.query_id for read in some if now > read.ended_at + settings.max_lag)
+        _save_task_reads(store, account, {query_id: [] for query_id in overdue} | found)
+
+
+def _readings(values: Values) -> list[Reading]:
+    sums = ReadSums()
+    with suppress(InputError):  # One row that makes no sense must not stop the others for good.
+        sums.add(parse_row(values))
+    return list(sums)
+
+
+def _save_task_reads(store: Store, account: str, found: Mapping[str, list[Reading]]) -> None:
+    for some in batches(found.items(), _SAVED_AT_ONCE):
+        with store.writing(alone=True) as conn:
+            save_reads(conn, account, dict(some))
+            want_views(conn, account, ((r.dataset, r.kind) for _, own in some for r in own))

@@ -10,26 +10,47 @@ from typing import TypeVar
 
 from sqlalchemy import Connection
 
-from airflow_snowlineage.collect.derive import LEASE, Written, derive
+from airflow_snowlineage.collect.derive import LEASE, derive, rules_have_changed
+from airflow_snowlineage.collect.run_views import update_attempts
 from airflow_snowlineage.collect.states import expire_unserved
-from airflow_snowlineage.lineage.model import Dataset, Space
+from airflow_snowlineage.lineage.model import Dataset, Flow, Space
 from airflow_snowlineage.settings import Settings
-from airflow_snowlineage.store import settling, statements
+from airflow_snowlineage.store import statements
 from airflow_snowlineage.store.accounts import StoredAccount, served_accounts
-from airflow_snowlineage.store.attempts import mark_searched, tags_to_search
-from airflow_snowlineage.store.fields import known_fields, want_fields
-from airflow_snowlineage.store.graph.read import FOREVER
-from airflow_snowlineage.store.leases import lease
-from airflow_snowlineage.store.queries import (
+from airflow_snowlineage.store.database import (
+    Meta,
+    Store,
+    batches,
+    lease,
+    note_work,
+    taking_work,
+    work_since,
+)
+from airflow_snowlineage.store.datasets import known_fields, want_fields
+from airflow_snowlineage.store.derived import writes_of_attempts
+from airflow_snowlineage.store.graph import FOREVER
+from airflow_snowlineage.store.records import WAITING, QueryRow, TagSearch
+from airflow_snowlineage.store.runs import (
+    abandon_lost,
+    give_up_tags,
+    lost_attempts,
+    mark_attempts_derived,
+    publishers_since,
+    ready_attempts,
+    settle_attempts,
+    stale_attempts,
+)
+from airflow_snowlineage.store.tasks import (
     accounts_used,
     lock_queries,
+    mark_searched,
     save_queries,
+    tags_to_search,
     waiting_queries,
 )
-from airflow_snowlineage.store.records import WAITING, QueryRow, Tag
-from airflow_snowlineage.store.schema import batches
-from airflow_snowlineage.store.store import Store
-from airflow_snowlineage.store.writes import writes_of_attempts
+
+Written = tuple[str, Flow, datetime]
+"""An account, a flow, and when it was written."""
 
 _Key = TypeVar("_Key")
 _DORMANT_AFTER = timedelta(minutes=10)
@@ -42,11 +63,11 @@ def settle_ready(store: Store, settings: Settings, now: datetime, *, wait: bool 
     :param wait: If another process is deriving, wait for it rather than leave the work to it.
     """
     with store.reading() as conn:
-        lost = settling.lost_attempts(conn, settings, now)
+        lost = lost_attempts(conn, settings, now)
         served = served_accounts(conn)
     if lost:
         with store.writing(alone=True) as conn:
-            settling.abandon_lost(conn, lost, settings, now)
+            abandon_lost(conn, lost, settings, now)
     while not _derive_stale(store, served, settings) and wait:
         time.sleep(1)
     settled = _settle(store, served, settings, now)
@@ -58,27 +79,36 @@ def settle_ready(store: Store, settings: Settings, now: datetime, *, wait: bool 
 def _derive_stale(store: Store, served: Mapping[str, StoredAccount], settings: Settings) -> bool:
     """False if another process is at it."""
     with store.reading() as conn:
-        if not (statements.any_stale(conn) or settling.stale_attempts(conn)):
+        is_behind = work_since(conn, Meta.CHANGED) or rules_have_changed(conn, settings)
+        if not (is_behind or stale_attempts(conn)):
             return True
     with lease(store, LEASE, datetime.now(UTC)) as taken:
         if not taken:
             return False
         with store.reading() as conn:
-            stale = settling.stale_attempts(conn)
+            stale = stale_attempts(conn)
         for ids in batches(stale, _ATTEMPTS_AT_ONCE):
             with store.writing(alone=True) as conn:
                 statements.mark_attempts(conn, ids)
-        for unowned in derive(store, settings):
-            _await_schemas(store, served, settings, {None: unowned})
+        with taking_work(store, Meta.CHANGED) as since:
+            derive(store, settings, since)
+            if since:
+                with store.writing(alone=True) as conn:
+                    note_work(conn, Meta.UNQUEUED, since)
+                with store.reading() as conn:
+                    publishers = set(publishers_since(conn, since)) - stale.keys()
+                for ids in batches(sorted(publishers), _ATTEMPTS_AT_ONCE):
+                    update_attempts(store, settings, ids)
         for ids in batches(stale, _ATTEMPTS_AT_ONCE):
+            update_attempts(store, settings, ids)
             with store.reading() as conn:
                 written = {
                     id_: [(account, w.flow, w.at) for account, own in writes.items() for w in own]
                     for id_, writes in writes_of_attempts(conn, ids).items()
                 }
-            due = _await_schemas(store, served, settings, written)
+            due = await_schemas(store, served, settings, written)
             with store.writing(alone=True) as conn:
-                settling.mark_derived(conn, ((id_, stale[id_], due.get(id_)) for id_ in ids))
+                mark_attempts_derived(conn, ((id_, stale[id_], due.get(id_)) for id_ in ids))
     return True
 
 
@@ -86,11 +116,11 @@ def _settle(
     store: Store, served: Mapping[str, StoredAccount], settings: Settings, now: datetime
 ) -> int:
     with store.reading() as conn:
-        ready = settling.ready_attempts(conn, served, settings, now)
+        ready = ready_attempts(conn, served, settings, now)
     settled = 0
     for batch in batches(ready):
         with store.writing(alone=True) as conn:
-            settled += settling.settle(conn, batch, served, settings, now)
+            settled += settle_attempts(conn, batch, served, settings, now)
     return settled
 
 
@@ -120,7 +150,7 @@ def settle_overdue(store: Store, settings: Settings, now: datetime | None = None
     if not served:
         with store.writing(alone=True) as conn:
             gap = "no connection was there to search for its tagged statements"
-            settling.give_up_tags(conn, gap, settings, now)
+            give_up_tags(conn, gap, settings, now)
     settle_ready(store, settings, now)
     return len(overdue)
 
@@ -132,7 +162,7 @@ def _is_dormant(account: StoredAccount, settings: Settings, now: datetime) -> bo
 
 def _tags_used_elsewhere(
     conn: Connection, account: StoredAccount, settings: Settings, now: datetime
-) -> list[Tag]:
+) -> list[TagSearch]:
     """Those whose attempts are known to have worked in other accounts, and not in this one."""
     return [
         tag
@@ -150,7 +180,7 @@ def _is_unserved(query: QueryRow, served: Mapping[str, StoredAccount], dormant: 
     return not any(query.account in account.aliases for account in served.values())
 
 
-def _await_schemas(
+def await_schemas(
     store: Store,
     served: Mapping[str, StoredAccount],
     settings: Settings,

@@ -18,8 +18,8 @@ from airflow_snowlineage.collect.fetch import FetchResult
 from airflow_snowlineage.history.outcomes import SCRIPT, Outcome, Transaction
 from airflow_snowlineage.history.sql import LONGEST_STATEMENT
 from airflow_snowlineage.settings import SECTION, Settings
+from airflow_snowlineage.store.database import with_word
 from airflow_snowlineage.store.records import WAITING, QueryRow, QueryState
-from airflow_snowlineage.store.schema import with_word
 
 _NO_ROW = "it succeeded, but ACCESS_HISTORY had no row for it in time"
 _UNSEEN = "neither ACCESS_HISTORY nor QUERY_HISTORY had it in time; it may still be running"

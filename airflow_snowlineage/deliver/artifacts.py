@@ -12,8 +12,8 @@ from airflow_snowlineage.errors import SetupError, TransientError
 from airflow_snowlineage.formats.json import to_json
 from airflow_snowlineage.formats.mermaid import to_mermaid
 from airflow_snowlineage.lineage.graph import build_graph
-from airflow_snowlineage.store.graph import runs
-from airflow_snowlineage.store.store import Store
+from airflow_snowlineage.store.database import Store
+from airflow_snowlineage.store.runs import artifacts_due, flows_of_run, mark_artifacts_written
 
 _LONGEST_NAME = 200
 """File systems allow 255 bytes, and a run ID alone may have 250 characters."""
@@ -32,16 +32,14 @@ class Place(Protocol):
 def write_artifacts(store: Store, root: Place) -> int:
     """Write ``DAG/RUN.mmd`` and ``.json`` for the runs that have changed, and count them."""
     with store.reading() as conn:
-        due = runs.list_stale(conn)
+        due = artifacts_due(conn)
     for run in due:
         with store.reading() as conn:
-            graph = build_graph(runs.flows_of_run(conn, run.dag_id, run.run_id))
+            graph = build_graph(flows_of_run(conn, run.dag_id, run.run_id))
         files = {".json": to_json(graph), ".mmd": to_mermaid(graph)}
         _save(root / file_name(run.dag_id), file_name(run.run_id), files)
         with store.writing() as conn:
-            if not runs.mark_fresh(conn, run):
-                # Our files may have landed on top of another writer's newer ones.
-                runs.mark_stale(conn, run.dag_id, run.run_id)
+            mark_artifacts_written(conn, run)
     return len(due)
 
 

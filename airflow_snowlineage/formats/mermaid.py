@@ -8,8 +8,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from airflow_snowlineage.lineage.graph import table_level, without_shortcuts
-from airflow_snowlineage.lineage.model import WHOLE, Column, Dataset, Evidence, Graph
-from airflow_snowlineage.lineage.names import spell
+from airflow_snowlineage.lineage.model import WHOLE, Column, Dataset, Evidence, Graph, spell
 
 READABLE_EDGES = 150
 """With more edges than this, a diagram shows tables unless columns were asked for."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from airflow_snowlineage.lineage.labels import MARKS, TAIL_LENGTH, Mark
+from airflow_snowlineage.lineage.rows import MARKS, TAIL_LENGTH, Mark
 
 _TEXT = f"COALESCE(q.query_tag, '') || ' ' || RIGHT(COALESCE(q.query_text, ''), {TAIL_LENGTH})"
 

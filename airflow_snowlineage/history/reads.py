@@ -17,8 +17,8 @@ from airflow_snowlineage.history.sql import (
     bounds,
     may_be_wanted,
 )
-from airflow_snowlineage.lineage.reads import Reader, Reading, read_object
-from airflow_snowlineage.lineage.truncation import MARK
+from airflow_snowlineage.lineage.rows import MARK
+from airflow_snowlineage.lineage.usage import Reader, Reading, read_object
 from airflow_snowlineage.settings import Settings
 
 _COLUMN = "COALESCE(TO_JSON(c.value:columnName), 'null')"

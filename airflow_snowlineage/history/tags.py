@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from airflow_snowlineage.errors import InputError
-from airflow_snowlineage.lineage.tags import MaskingPolicy, Tag
+from airflow_snowlineage.lineage.usage import MaskingPolicy, Tag
 
 TAGS_SQL = """\
 SELECT tag_database, tag_schema, tag_name, tag_value, domain,

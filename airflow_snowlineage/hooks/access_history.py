@@ -15,8 +15,8 @@ from airflow_snowlineage.formats.openlineage import dataset_namespace
 from airflow_snowlineage.history.snowflake import Account
 from airflow_snowlineage.settings import SECTION, Settings
 from airflow_snowlineage.store.accounts import key_for
+from airflow_snowlineage.store.database import Store
 from airflow_snowlineage.store.records import account_key
-from airflow_snowlineage.store.store import Store
 
 if TYPE_CHECKING:
     from snowflake.connector import SnowflakeConnection

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from airflow.sdk.configuration import conf
 
-from airflow_snowlineage.collect.findings import Finding, Level
+from airflow_snowlineage.collect.health import Finding, Level
 from airflow_snowlineage.errors import SetupError
 from airflow_snowlineage.settings import SECTION, Settings
 
@@ -25,7 +25,7 @@ _FIRST_WITH_POLICY = (2, 19)
 
 def find_transport(settings: Settings) -> Transport | None:
     """Our own setting if there is one, or else whatever the OpenLineage provider would use."""
-    from airflow_snowlineage.deliver.config import open_transport
+    from airflow_snowlineage.deliver.transport import open_transport
 
     return open_transport(_find_config(settings), settings)
 
@@ -57,7 +57,7 @@ def _provider_version() -> tuple[int, ...] | None:
 
 def _find_config(settings: Settings) -> tuple[Mapping[str, Any], str] | None:
     """A transport's configuration, and the name of the place that it came from."""
-    from airflow_snowlineage.deliver.config import client_config, parse_transport, read_yaml
+    from airflow_snowlineage.deliver.transport import client_config, parse_transport, read_yaml
 
     if settings.transport:
         return parse_transport(settings.transport, _OURS), _OURS
@@ -97,7 +97,11 @@ def _provider_config(named_by: str) -> dict[str, Any]:
 
 
 def _check_transport(settings: Settings) -> Finding:
-    from airflow_snowlineage.deliver.config import destinations, open_transport, without_snowflake
+    from airflow_snowlineage.deliver.transport import (
+        destinations,
+        open_transport,
+        without_snowflake,
+    )
 
     title = "transport"
     try:

@@ -12,15 +12,21 @@ from tempfile import TemporaryDirectory
 from airflow.sdk.configuration import conf
 from sqlalchemy import URL
 
-from airflow_snowlineage.collect import checks
-from airflow_snowlineage.collect.findings import Finding, Level
+from airflow_snowlineage.collect.health import (
+    Finding,
+    Level,
+    check_account,
+    check_executor,
+    check_option_names,
+    check_store,
+)
 from airflow_snowlineage.deployment import open_store, read_settings
 from airflow_snowlineage.errors import SnowlineageError
 from airflow_snowlineage.formats import viewer
 from airflow_snowlineage.hooks.openlineage import check_openlineage
 from airflow_snowlineage.jobs import placement
 from airflow_snowlineage.settings import SECTION, Settings
-from airflow_snowlineage.store.store import Store
+from airflow_snowlineage.store.database import Store
 
 _CONTAINER_MARKS = ("/.dockerenv", "/run/.containerenv")
 
@@ -33,16 +39,16 @@ def run_checks(
 ) -> Iterator[Finding]:
     """:param named: Opens a store to check in place of the one in Airflow's settings."""
     in_file = conf.options(SECTION) if conf.has_section(SECTION) else []
-    yield from checks.check_option_names(in_file, os.environ)
+    yield from check_option_names(in_file, os.environ)
     settings = read_settings()
-    executor = checks.check_executor(conf.get("core", "executor", fallback="") or "", settings)
+    executor = check_executor(conf.get("core", "executor", fallback="") or "", settings)
     with ExitStack() as stack:
         try:
             if named:
                 store, _ = stack.enter_context(named)
             else:
                 store = stack.enter_context(open_store(settings))
-            yield from checks.check_store(store, settings)
+            yield from check_store(store, settings)
         except SnowlineageError as error:
             yield Finding("store", Level.FAIL, str(error))
             if executor.level is not Level.OK:
@@ -128,7 +134,7 @@ def _check_accounts(
 
     for entry in access_history.entries(settings, conn_ids):
         try:
-            yield from checks.check_account(store, access_history.account(store, entry), settings)
+            yield from check_account(store, access_history.account(store, entry), settings)
         except SnowlineageError as error:
             yield Finding("connection", Level.FAIL, str(error))
 

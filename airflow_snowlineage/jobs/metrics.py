@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from airflow.sdk.observability.stats import Stats
 
+from airflow_snowlineage.collect.health import StoreStatus
 from airflow_snowlineage.collect.poll import PollResult
-from airflow_snowlineage.collect.status import Status
 
 
 def count_poll(result: PollResult) -> None:
@@ -14,7 +14,7 @@ def count_poll(result: PollResult) -> None:
         Stats.incr("snowlineage.snowflake_queries", result.requests)
 
 
-def gauge_status(status: Status) -> None:
+def gauge_status(status: StoreStatus) -> None:
     for state, count in status.queries.items():
         Stats.gauge(f"snowlineage.queries.{state}", count)
     for state, count in status.events.items():

@@ -15,12 +15,11 @@ import msgspec
 from airflow.sdk import Variable
 from airflow.sdk.configuration import conf
 
-from airflow_snowlineage.collect.checks import check_executor
-from airflow_snowlineage.collect.findings import Level
+from airflow_snowlineage.collect.health import Level, check_executor
 from airflow_snowlineage.deployment import is_in_a_task, read_settings
 from airflow_snowlineage.errors import SetupError
 from airflow_snowlineage.settings import SECTION
-from airflow_snowlineage.store.store import Store
+from airflow_snowlineage.store.database import Store
 
 log = logging.getLogger(__name__)
 

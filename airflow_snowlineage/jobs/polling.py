@@ -11,7 +11,7 @@ from airflow_snowlineage.errors import SetupError, SnowlineageError, TransientEr
 from airflow_snowlineage.hooks.access_history import account, entries
 from airflow_snowlineage.jobs import metrics
 from airflow_snowlineage.settings import Settings
-from airflow_snowlineage.store.store import Store
+from airflow_snowlineage.store.database import Store
 
 
 @dataclass

@@ -11,13 +11,13 @@ from pathlib import Path
 from airflow.sdk import ObjectStoragePath
 
 from airflow_snowlineage.catalog.snapshot import make_snapshot
-from airflow_snowlineage.collect.retention import prune
+from airflow_snowlineage.collect.prune import prune
 from airflow_snowlineage.deliver.artifacts import write_artifacts, write_whole
-from airflow_snowlineage.deliver.sender import deliver
+from airflow_snowlineage.deliver.events import deliver
 from airflow_snowlineage.errors import SetupError, SnowlineageError, TransientError
 from airflow_snowlineage.hooks.openlineage import find_transport, job_namespace
 from airflow_snowlineage.settings import SECTION, Settings
-from airflow_snowlineage.store.store import Store
+from airflow_snowlineage.store.database import Store
 
 _CLOSE_SECONDS = 30
 _SNAPSHOT_SECONDS = 3600

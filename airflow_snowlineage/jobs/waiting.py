@@ -12,10 +12,9 @@ from airflow_snowlineage.errors import SetupError, StoreError
 from airflow_snowlineage.jobs.placement import Placement, announce, placement_of, require_same_store
 from airflow_snowlineage.jobs.polling import poll_accounts
 from airflow_snowlineage.settings import Settings
-from airflow_snowlineage.store.attempts import abandon, list_attempts, progress
-from airflow_snowlineage.store.queries import list_queries
+from airflow_snowlineage.store.database import Store, is_absent
 from airflow_snowlineage.store.records import WAITING, AttemptKey, Progress, Scope
-from airflow_snowlineage.store.store import Store, is_absent
+from airflow_snowlineage.store.tasks import abandon, list_attempts, list_queries, progress
 
 _ENDED = {"success", "failed", "skipped", "upstream_failed", "removed"}
 

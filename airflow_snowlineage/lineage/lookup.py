@@ -3,32 +3,33 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from difflib import SequenceMatcher
 from fnmatch import fnmatchcase
-from itertools import count, islice
-from typing import Literal, Protocol
+from itertools import islice
+from typing import Protocol
 
 from msgspec import Struct
 
 from airflow_snowlineage.errors import InputError
-from airflow_snowlineage.lineage.model import WHOLE, Column, Graph, Space
-from airflow_snowlineage.lineage.names import name_of, printable, resolve_name, spell_parts
+from airflow_snowlineage.lineage.model import (
+    WHOLE,
+    Column,
+    Graph,
+    Space,
+    name_of,
+    printable,
+    resolve_name,
+    spell_parts,
+)
 
 LONGEST_NAME = 4096
 """Well past four quoted identifiers of 255 characters."""
 
 _CANDIDATES = 1000
-_MOST_READ = 30_000
 _SUGGESTIONS = 5
 _LISTED = 10
 _LIKENESS = 0.7
-
-Place = Literal["end", "word", "anywhere"]
-"""Where in a name some text is: at its end, at the start of a word, or anywhere."""
-
-_PLACES: tuple[Place, ...] = ("word", "anywhere")
-"""The cheap way first: looking inside words reads every name."""
 
 
 class Match(Struct, frozen=True):
@@ -63,10 +64,10 @@ class UnresolvedNameError(InputError):
 class Names(Protocol):
     """Where names are looked up."""
 
-    def find(self, text: str, place: Place, *, columns: bool, limit: int) -> list[Match]:
-        """Columns with the text in their own names, or datasets with it in their full names.
+    def find(self, text: str, *, columns: bool, at_end: bool = False) -> Iterator[Match]:
+        """Give columns with the text in their own names, or datasets with it in their full names.
 
-        Case does not count. There may be others among them, so check each.
+        Case does not count. Those with it at the start of a word come first.
         """
 
     def columns_of(self, tables: Collection[Match]) -> list[Match]: ...
@@ -78,19 +79,18 @@ class GraphNames:
     def __init__(self, graph: Graph) -> None:
         self._columns = graph.columns
 
-    def find(self, text: str, place: Place, *, columns: bool, limit: int) -> list[Match]:
+    def find(self, text: str, *, columns: bool, at_end: bool = False) -> Iterator[Match]:
         text = text.upper()
         named = (
             ((name or ".".join(dataset.parts)).upper(), dataset, name)
             for dataset, names in self._columns.items()
             for name in (names if columns else (WHOLE,))
         )
-        found = (
+        return (
             Match.of("", Column(dataset, name))
             for own, dataset, name in named
-            if (own.endswith(text) if place == "end" else text in own)
+            if (own.endswith(text) if at_end else text in own)
         )
-        return list(islice(found, limit))
 
     def columns_of(self, tables: Collection[Match]) -> list[Match]:
         datasets = (table.column.dataset for table in tables)
@@ -147,8 +147,7 @@ def search(names: Names, text: str, limit: int) -> tuple[list[Match], bool]:
         )
     else:
         columns = _columns_holding(names, pieces, limit + 1)
-        places = _PLACES[:1] if len(columns) > limit else _PLACES
-        tables = _holding(names, pieces, columns=False, limit=limit + 1, places=places)
+        tables = _holding(names, pieces, columns=False, limit=limit + 1)
 
     typed = "_".join(re.findall(r"[^\s.]+", wanted.rpartition(".")[2]))
 
@@ -202,7 +201,7 @@ def _ending_in(names: Names, parts: tuple[str, ...]) -> list[Match]:
 
 def _own_ending(names: Names, parts: tuple[str, ...], *, columns: bool) -> list[Match]:
     text = ".".join(parts)
-    found = names.find(text, "end", columns=columns, limit=_CANDIDATES)
+    found = list(islice(names.find(text, columns=columns, at_end=True), _CANDIDATES))
     if len(found) == _CANDIDATES:
         raise UnresolvedNameError(
             f"{_CANDIDATES:,} names or more end in {text}. Give more of the name, such as:",
@@ -235,12 +234,12 @@ def _unknown(names: Names, text: str, parts: tuple[str, ...]) -> UnresolvedNameE
     tables = {
         match
         for beginning in beginnings
-        for match in names.find(beginning, "word", columns=False, limit=_CANDIDATES)
+        for match in islice(names.find(beginning, columns=False), _CANDIDATES)
     }
     if len(parts) > 1:
         columns = names.columns_of(_most_like(parts[:-1], tables))
     else:
-        columns = names.find(parts[0][:2], "word", columns=True, limit=_CANDIDATES)
+        columns = list(islice(names.find(parts[0][:2], columns=True), _CANDIDATES))
     close = _most_like(parts, tables.union(columns))
     reason = f"no lineage is known for {text}."
     owners = {table.name for table in tables if table.parts[1 - len(parts) :] == parts[:-1]}
@@ -271,7 +270,9 @@ def _columns_holding(names: Names, pieces: list[str], limit: int) -> list[Match]
         pieces = [piece for piece in pieces if piece != "."]
         found = _holding(names, pieces, columns=True, limit=limit)
         if len(found) >= limit:  # Columns with just that name may not be among the first.
-            found += names.find("_".join(pieces), "end", columns=True, limit=_CANDIDATES // 4)
+            found += islice(
+                names.find("_".join(pieces), columns=True, at_end=True), _CANDIDATES // 4
+            )
         table, own = pieces[:-1], pieces[-1:]
     else:
         dot = len(pieces) - 1 - pieces[::-1].index(".")
@@ -282,13 +283,11 @@ def _columns_holding(names: Names, pieces: list[str], limit: int) -> list[Match]
     return list(dict.fromkeys(found))
 
 
-def _holding(
-    names: Names, pieces: list[str], *, columns: bool, limit: int, places: Sequence[Place] = _PLACES
-) -> list[Match]:
+def _holding(names: Names, pieces: list[str], *, columns: bool, limit: int) -> list[Match]:
     def fits(match: Match) -> bool:
         return _holds(match.column.name or ".".join(match.parts), pieces)
 
-    return _find_enough(names, pieces, fits, places, columns=columns, limit=limit)
+    return _find_enough(names, pieces, fits, columns=columns, limit=limit)
 
 
 def _matching(names: Names, parts: tuple[str, ...], *, columns: bool, limit: int) -> list[Match]:
@@ -304,37 +303,27 @@ def _matching(names: Names, parts: tuple[str, ...], *, columns: bool, limit: int
         if len(tables) < _CANDIDATES:
             return [match for match in names.columns_of(tables) if fits(match)]
     literal = parts[-1] if columns else ".".join(parts)
-    return _find_enough(names, literal.split("*"), fits, _PLACES, columns=columns, limit=limit)
+    return _find_enough(names, literal.split("*"), fits, columns=columns, limit=limit)
 
 
 def _find_enough(
     names: Names,
     texts: Iterable[str],
     fits: Callable[[Match], bool],
-    places: Sequence[Place],
     *,
     columns: bool,
     limit: int,
 ) -> list[Match]:
-    """At least ``limit`` that fit, if there are as many. Each holds all of the texts.
+    """Return the first names that fit. Each holds all of the texts, so the longest finds them."""
+    longest = max((text for text in texts if text.strip(".")), key=len, default="")
+    return list(islice(filter(fits, names.find(longest, columns=columns)), limit))
 
-    The texts are tried in turn, for ever more names, so the rarest one decides the cost.
-    """
-    words = {text for text in texts if text.strip(".")} or {""}
-    longest = sorted(words, key=lambda text: (-len(text), text))[:3]
-    found: dict[Match, None] = {}
-    for place in places:
-        for power, text in ((power, text) for power in count() for text in longest):
-            if len(found) >= limit:
-                return list(found)
-            asked = min(limit * 4**power, max(limit, _MOST_READ))
-            candidates = names.find(text, place, columns=columns, limit=asked)
-            found.update(dict.fromkeys(filter(fits, candidates)))
-            if len(candidates) < asked:
-                break
-            if asked >= _MOST_READ and len(found) < limit and text == longest[-1]:
-                raise InputError("too many names have those letters. Give a longer part of one.")
-    return list(found)
+
+def word_first(name: str, text: str) -> tuple[bool, str, str]:
+    """Sort the names that hold a text: first those where it begins a word, and the shortest."""
+    name = name.replace('"', "").upper()
+    word = re.search(rf"(?<![^\W_]){re.escape(text.upper())}", name)
+    return word is None, name[word.start() :] if word else "", name
 
 
 def _holds(name: str, pieces: Sequence[str]) -> bool:

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import re
+from fnmatch import fnmatchcase
 from functools import lru_cache
 
 from msgspec import Struct
 
-from airflow_snowlineage.lineage.model import Dataset, Space
-from airflow_snowlineage.lineage.names import parse_name
-from airflow_snowlineage.lineage.rows import RecordedId, RecordedObject, object_id
-from airflow_snowlineage.lineage.truncation import MARK
+from airflow_snowlineage.lineage.model import Dataset, Space, parse_name
+from airflow_snowlineage.lineage.rows import MARK, RecordedId, RecordedObject, object_id
 
 AMBIGUOUS = -1
 """The ID of a name that one row gives to two objects, such as two overloads of a function."""
@@ -144,6 +143,16 @@ def keys_of(entry: RecordedObject) -> list[Key]:
     if entry.name or not (urls := entry.locations or entry.location):
         return [(entry.name, entry.domain, entry.id)]
     return [(url, _LOCATION, None) for url in ([urls] if isinstance(urls, str) else urls)]
+
+
+@lru_cache(maxsize=2**14)
+def is_scratch(dataset: Dataset, transient_patterns: tuple[str, ...]) -> bool:
+    """Match a pattern with a dot against the full name, and any other against its last part."""
+    full, last = ".".join(dataset.parts).upper(), dataset.parts[-1].upper()
+    return dataset.space not in (Space.LOCATION, Space.SCHEMA) and any(
+        fnmatchcase(full if "." in pattern else last, pattern.upper())
+        for pattern in transient_patterns
+    )
 
 
 def is_view(kind: str) -> bool:

@@ -1,18 +1,123 @@
-"""One row of ACCESS_HISTORY, typed. Every key is optional, and unknown keys are ignored."""
+"""A row of ACCESS_HISTORY, typed, with its label and without the marks of a cut."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 from msgspec import Struct, field
 
 from airflow_snowlineage.errors import InputError
-from airflow_snowlineage.lineage.labels import label_of
-from airflow_snowlineage.lineage.truncation import MARK, remove_cuts
+
+MARK = "TRUNCATED"
+
+_LISTS = ("columns", "directSources", "baseSources", "locations")
+_CUT_IDS = (-1, "-1", MARK)
+
+
+def remove_cuts(values: list[Any]) -> bool:
+    """Take the marks out of one row's parsed JSON columns, in place. True if there were any.
+
+    A column may really be called TRUNCATED. Its ID tells, but a source has none, so a source of
+    that name is believed only in a row that lists such a column and has no other mark.
+    """
+    entries = list(_entries(values))
+    cut = any(map(_is_marked, values)) or any(map(_has_mark, entries))
+    namesakes = [entry for entry in entries if entry.get("columnName") == MARK]
+    if not cut and (not namesakes or any(entry.get("columnId") for entry in namesakes)):
+        return False
+    for position, value in enumerate(values):
+        values[position] = _mended(value)
+    for entry in entries:
+        entry.update({key: _mended(entry[key]) for key in _LISTS if key in entry})
+        entry.update({key: None for key in ("objectDomain", "location") if entry.get(key) == MARK})
+    return True
+
+
+def _entries(values: list[Any]) -> Iterator[dict[str, Any]]:
+    """Every object, column and source."""
+    waiting = list(values)
+    while waiting:
+        value = waiting.pop()
+        if isinstance(value, list):
+            waiting += value
+        elif isinstance(value, dict):
+            yield value
+            waiting += [value.get(key) for key in _LISTS]
+
+
+def _has_mark(entry: dict[str, Any]) -> bool:
+    texts = [entry.get(key) for key in ("objectName", "objectDomain", "location", *_LISTS)]
+    return (
+        any(map(_is_marked, texts))
+        or entry.get("objectId") in _CUT_IDS
+        or entry.get("columnId") in _CUT_IDS
+    )
+
+
+def _is_marked(value: Any) -> bool:
+    return value == MARK or (isinstance(value, list) and MARK in value)
+
+
+def _mended(value: Any) -> Any:
+    if value == MARK:
+        return []
+    return [item for item in value if not _is_cut(item)] if isinstance(value, list) else value
+
+
+def _is_cut(item: Any) -> bool:
+    if not isinstance(item, dict):
+        return bool(item == MARK)
+    if item.get("columnName") == MARK:
+        return item.get("columnId") in (None, *_CUT_IDS)
+    return item.get("objectName") == MARK
+
+
+TAIL_LENGTH = 4000
+"""How much of a query's text is searched. Snowflake strips leading comments, so marks come last."""
+
+
+class Mark(NamedTuple):
+    """If the text holds ``sign``, the label is ``name`` and what ``pattern`` captures."""
+
+    name: str
+    sign: str
+    pattern: str | None = None
+
+
+# The first that fits counts. Snowflake and Python apply the same patterns, so those keep to POSIX
+# and use no backslash. None can match an email address.
+MARKS = (
+    Mark("dbt", '"dbt"', '"node_id": *"([^"@]{1,200})"'),
+    Mark("Tableau dashboard", "tableau-query-origins", '"dashboard-luid": *"([0-9a-f-]{1,40})"'),
+    Mark("Tableau workbook", "tableau-query-origins", '"workbook-luid": *"([0-9a-f-]{1,40})"'),
+    Mark("Tableau", "tableau-query-origins"),
+    Mark("Metabase dashboard", '"Metabase"', '"dashboardId": *([0-9]{1,20})'),
+    Mark("Metabase question", '"Metabase"', '"cardId": *([0-9]{1,20})'),
+    Mark("Metabase", '"client":"Metabase"'),
+    Mark("Mode report", "modeanalytics.com/", "modeanalytics.com/[^/]+/reports/([0-9a-z]{1,40})"),
+    Mark("Hex project", "-- Hex query metadata:", '"project_id": *"([0-9a-f-]{1,40})"'),
+    Mark("Sigma workbook", "-- Sigma ", '"sourceUrl": *"[^"]*/workbook/([0-9A-Za-z_-]{1,200})'),
+    Mark("Sigma", "-- Sigma Σ"),
+    Mark("Looker", "-- Looker Query Context"),
+    Mark("Power BI", '"PowerQuery":'),
+)
+
+
+def label_of(query_tag: str, query_text: str) -> str:
+    """Such as ``dbt model.shop.orders``. Empty for a query with no known mark."""
+    text = f"{query_tag} {query_text[-TAIL_LENGTH:]}"
+    for mark in MARKS:
+        if mark.sign in text:
+            if mark.pattern is None:
+                return mark.name
+            if found := re.search(mark.pattern, text):
+                return f"{mark.name} {found[1]}"
+    return ""
+
 
 MAX_CELL_LENGTH = 256 * 2**20
 """Twice the most that a VARIANT holds, to leave room for indentation."""

@@ -11,8 +11,6 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 
-from airflow_snowlineage.lineage.collapse import sources_of
-from airflow_snowlineage.lineage.ddl import Action, Ddl
 from airflow_snowlineage.lineage.model import (
     UNKNOWN_TIME,
     WHOLE,
@@ -21,10 +19,11 @@ from airflow_snowlineage.lineage.model import (
     Flow,
     Space,
     Writer,
+    name_of,
 )
-from airflow_snowlineage.lineage.names import name_of
 from airflow_snowlineage.lineage.objects import is_view
-from airflow_snowlineage.lineage.statements import Shape
+from airflow_snowlineage.lineage.rewrite import sources_of
+from airflow_snowlineage.lineage.statements import Action, Ddl, Shape
 
 
 @dataclass(eq=False, slots=True)

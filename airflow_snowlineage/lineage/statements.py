@@ -1,22 +1,350 @@
-"""A row reduced to what Snowflake recorded of its statement, before any rule of time."""
+"""A row reduced to what Snowflake recorded of its statement: its flows and its DDL."""
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from datetime import UTC, datetime
+from enum import StrEnum
 from functools import partial
-from typing import TYPE_CHECKING
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
 from msgspec import Struct
 
-from airflow_snowlineage.lineage.ddl import Action, Ddl, read_ddl
-from airflow_snowlineage.lineage.flows import read_flows
-from airflow_snowlineage.lineage.model import UNKNOWN_TIME, Column, Dataset, Flow, Space
-from airflow_snowlineage.lineage.objects import NAMELESS, Objects
-from airflow_snowlineage.lineage.rows import RecordedId, Row, object_id, without_cuts
+from airflow_snowlineage.lineage.model import (
+    UNKNOWN_TIME,
+    WHOLE,
+    Column,
+    Dataset,
+    Edge,
+    Flow,
+    Space,
+)
+from airflow_snowlineage.lineage.objects import CONTAINERS, NAMELESS, Objects, keys_of
+from airflow_snowlineage.lineage.pairing import Definitions, Pairing, Target, pair
+from airflow_snowlineage.lineage.rewrite import HOPS, sources_of, without_views
+from airflow_snowlineage.lineage.rows import (
+    MARK,
+    RecordedColumn,
+    RecordedDdl,
+    RecordedId,
+    RecordedObject,
+    Row,
+    Source,
+    object_id,
+    without_cuts,
+)
 
 if TYPE_CHECKING:
     from airflow_snowlineage.lineage.views import Views
+
+
+class Action(StrEnum):
+    CREATE = "create"
+    REPLACE = "replace"
+    TRUNCATE = "truncate"
+    DROP = "drop"
+    UNDROP = "undrop"
+    RENAME = "rename"
+    SWAP = "swap"
+    RESHAPE = "reshape"
+    """Columns were added or dropped."""
+    RENAME_COLUMN = "rename column"
+
+
+class Ddl(Struct, frozen=True, omit_defaults=True):
+    action: Action
+    dataset: Dataset
+    other: Dataset | None = None
+    """The new name, or the other side of a swap."""
+    columns: tuple[str, ...] = ()
+    """The columns that were created, added or dropped, or a renamed column's new name."""
+    added: tuple[str, ...] = ()
+    """Those of the columns that a RESHAPE added."""
+
+    @property
+    def creates(self) -> bool:
+        is_schema = self.dataset.space is Space.SCHEMA
+        return self.action in (Action.CREATE, Action.REPLACE) and not is_schema
+
+    def on_each(self, known: Iterable[Dataset]) -> list[Ddl]:
+        """The same DDL for each known object of a schema or database that it names."""
+        if self.dataset.space is not Space.SCHEMA:
+            return [self]
+        sides = [self.dataset, *([self.other] if self.action is Action.SWAP and self.other else [])]
+        members = {
+            Dataset(name.parts[len(side.parts) :], name.space)
+            for name in known
+            for side in sides
+            if side in containers_of(name)
+        }
+        return [
+            Ddl(self.action, _inside(self.dataset, each), self.other and _inside(self.other, each))
+            for each in sorted(members)
+        ]
+
+
+def containers_of(dataset: Dataset) -> list[Dataset]:
+    """Its database and its schema."""
+    return [Dataset(dataset.parts[:n], Space.SCHEMA) for n in range(1, len(dataset.parts))]
+
+
+def _inside(container: Dataset, member: Dataset) -> Dataset:
+    return Dataset(container.parts + member.parts, member.space)
+
+
+_ACTIONS = {
+    "CREATE": Action.CREATE,
+    "REPLACE": Action.REPLACE,
+    "CREATE OR REPLACE": Action.REPLACE,
+    "TRUNCATE": Action.TRUNCATE,
+    "DROP": Action.DROP,
+    "UNDROP": Action.UNDROP,
+}
+_KINDS_WITH_DATA = ("table", "view", "stream", "stage")
+_GOVERNANCE = ("tags", "maskingPolicies")
+
+
+class _ChangedColumn(NamedTuple):
+    id: int
+    name: str
+    operation: str
+
+
+def read_ddl(
+    recorded: RecordedDdl, objects: Objects, query_type: str = ""
+) -> tuple[Ddl | None, tuple[int, ...]]:
+    """What it did, and its columns' IDs. None for DDL that moves no data and no name."""
+    domain = (recorded.domain or "table").lower()
+    if not (domain.endswith(_KINDS_WITH_DATA) or domain in CONTAINERS):
+        return None, ()
+    named = objects.add((recorded.name, recorded.domain, recorded.id))
+    if named.hidden:
+        return None, ()
+    dataset = named.dataset
+    properties = _as_map(recorded.properties, objects)
+    changed = _changed_columns(properties.get("columns"), objects)
+    reshaped = [column for column in changed if column.operation != "ALTER"]
+    names, ids = tuple(c.name for c in reshaped), tuple(c.id for c in reshaped)
+    if action := _ACTIONS.get((recorded.operation or "").upper().replace("_", " ")):
+        is_new_schema = action is Action.CREATE and domain in CONTAINERS
+        return None if is_new_schema else Ddl(action, dataset, columns=names), ids
+    for action, key in ((Action.SWAP, "swapTargetName"), (Action.RENAME, "objectName")):
+        if isinstance(name := _unwrap(properties.get(key)), str):
+            partner = objects.add((name, recorded.domain, None))
+            other = partner.dataset
+            if partner.hidden or other == dataset:
+                return None, ()
+            # The two mirrored rows of a swap become one and the same.
+            first, second = sorted((dataset, other)) if action is Action.SWAP else (dataset, other)
+            return Ddl(action, first, second), ()
+    if reshaped:
+        added = tuple(column.name for column in reshaped if column.operation == "ADD")
+        return Ddl(Action.RESHAPE, dataset, columns=names, added=added), ids
+    # A change of type looks the same. Only the name that the column's ID had before tells.
+    if len(changed) == 1 and changed[0].id > 0 and query_type in ("", "RENAME_COLUMN"):
+        return Ddl(Action.RENAME_COLUMN, dataset, columns=(changed[0].name,)), (changed[0].id,)
+    return None, ()
+
+
+def _changed_columns(recorded: Any, objects: Objects) -> list[_ChangedColumn]:
+    """In the table's order."""
+    changed = []
+    for name, value in _as_map(recorded, objects).items():
+        details = value if isinstance(value, dict) else {}
+        number = object_id(_unwrap(details.get("objectId", details.get("columnId"))))
+        operation = _unwrap(details.get("subOperationType"))
+        is_governance = operation == "ALTER" and not details.keys().isdisjoint(_GOVERNANCE)
+        if name == MARK and number <= 0:
+            objects.marked = True
+        elif name and not is_governance:
+            changed.append(_ChangedColumn(number, name, operation))
+    return sorted(changed, key=attrgetter("id"))
+
+
+def _as_map(value: Any, objects: Objects) -> dict[str, Any]:
+    """The old format keys entries by name. The new one lists them, each with its name."""
+    if isinstance(value, dict):
+        return value
+    objects.marked |= value == MARK
+    entries = {}
+    for entry in value if isinstance(value, list) else ():
+        if isinstance(entry, dict):
+            name = _unwrap(entry.get("columnName") or entry.get("objectName") or entry.get("name"))
+        else:
+            name = entry
+        if isinstance(name, str):
+            entries[name] = entry
+    return entries
+
+
+def _unwrap(value: Any) -> Any:
+    return value.get("value") if isinstance(value, dict) else value
+
+
+_FILES = frozenset({Space.STAGE, Space.LOCATION})
+_id = attrgetter("id")
+
+
+def read_flows(
+    row: Row, read: Objects, wrote: Objects, definitions: Definitions | None
+) -> tuple[list[Flow], list[Column]]:
+    """A flow for each target, and the view columns whose bases the row does not prove.
+
+    ``read`` and ``wrote`` are kept apart because one name can mean two objects: a table is often
+    replaced by a selection from itself.
+    """
+    targets = _targets(row, wrote)
+    pairing = pair(targets, read, row.truncated, definitions)
+    idle = _idle(row, pairing, read)
+    kinds = {}
+    for dataset, mention in read.shown.items():
+        kinds[dataset] = mention.kind
+        read.marked |= MARK in mention.fed
+
+    flows = []
+    for written, columns in targets:
+        edges = pairing.edges if len(targets) == 1 else _into(written.dataset, pairing.edges)
+        indirect = idle
+        if not edges:
+            edges = _object_edges((written, columns), row, read, only_target=len(targets) == 1)
+            # With no source keys, a column that was read may have fed any column.
+            fed = kinds if _lack_source_keys(columns) else {edge.source.dataset for edge in edges}
+            indirect = frozenset(column for column in idle if column.dataset not in fed)
+        if counted := _only_counted(row, read, wrote, edges):
+            indirect |= counted
+        incomplete = row.truncated
+        if read.hidden:
+            incomplete = incomplete or any(edge.source.dataset == NAMELESS for edge in edges)
+            edges = without_views(edges, read.hidden)
+        names = {column.name: None for column in columns if column.name}
+        read.marked |= MARK in names
+        own_kinds = frozenset((kinds | {written.dataset: written.kind}).items())
+        flows.append(
+            Flow(written.dataset, tuple(names), frozenset(edges), indirect, own_kinds, incomplete)
+        )
+    return flows, pairing.unproven
+
+
+def _targets(row: Row, wrote: Objects) -> list[Target]:
+    targets: dict[Dataset, Target] = {}
+    for entry in row.modified:
+        for key in keys_of(entry):
+            mention = wrote.add(key)
+            if mention.hidden or (mention.kind == "stream" and _is_read(entry, row)):
+                continue  # Reading a stream moves its offset, which Snowflake counts as a change.
+            columns = entry.columns or []
+            if mention.dataset in targets:
+                columns = targets[mention.dataset][1] + columns
+            targets[mention.dataset] = mention, _in_table_order(columns)
+    return list(map(targets.__getitem__, sorted(targets)))
+
+
+def _is_read(entry: RecordedObject, row: Row) -> bool:
+    return any(accessed.name == entry.name for accessed in row.direct_accessed or ())
+
+
+def _in_table_order(columns: list[RecordedColumn]) -> list[RecordedColumn]:
+    """Snowflake lists columns in any order, but numbers them in the table's."""
+    try:
+        return sorted(columns, key=_id)
+    except TypeError:
+        return columns
+
+
+def _idle(row: Row, pairing: Pairing, read: Objects) -> frozenset[Column]:
+    """What was read but fed no column, where the row lists enough to be sure of that."""
+    idle = _unused(row.direct_accessed, read)
+    if row.base_accessed is not row.direct_accessed:
+        bases = _unused(row.base_accessed, read)
+        if pairing.bases_known:
+            idle += bases
+    if read.hidden:
+        # What a stream fed is recorded under a placeholder's name.
+        idle = [column for column in idle if read.kind_of(column.dataset) != "stream"]
+    return frozenset(() if row.truncated else idle)
+
+
+def _unused(entries: list[RecordedObject] | None, read: Objects) -> list[Column]:
+    unused = []
+    for entry in entries or ():
+        for key in keys_of(entry):
+            mention = read.by_key.get(key) or read.add(key)
+            if mention.hidden:
+                continue
+            dataset, fed = mention.dataset, mention.fed
+            if not fed and dataset.space in _FILES:
+                unused.append(Column(dataset, WHOLE))
+            for column in entry.columns or ():
+                if column.name not in fed and column.name:
+                    read.marked |= column.name == MARK
+                    unused.append(Column(dataset, column.name))
+    return unused
+
+
+def _only_counted(row: Row, read: Objects, wrote: Objects, edges: list[Edge]) -> set[Column]:
+    """The tables of which no column was read, as by COUNT(*). The write still depends on them."""
+    counted = set()
+    for entries in () if row.truncated else (row.direct_accessed, row.base_accessed):
+        for entry in entries or ():
+            if not entry.columns and (mention := read.by_key.get(keys_of(entry)[0])):
+                is_table = mention.dataset.space is Space.RELATION and mention.kind != "stream"
+                if is_table and not mention.hidden and mention.dataset not in wrote.shown:
+                    counted.add(Column(mention.dataset, WHOLE))
+    if counted:
+        counted.difference_update(Column(edge.source.dataset, WHOLE) for edge in edges)
+    return counted
+
+
+def _lack_source_keys(columns: list[RecordedColumn]) -> bool:
+    for column in columns:
+        if column.direct is not None or column.base is not None:
+            return False
+    return bool(columns)
+
+
+def _object_edges(target: Target, row: Row, read: Objects, only_target: bool) -> list[Edge]:
+    """Edges between whole objects, for a target that Snowflake gives no column sources."""
+    written, columns = target
+    is_unload = written.dataset.space in _FILES
+    if is_unload or _lack_source_keys(columns):
+        spaces = _FILES | {Space.RELATION}
+    elif columns:
+        spaces = _FILES  # COPY lists the columns that it loads, each with no source.
+    else:
+        return []  # A DELETE brings no data in.
+
+    def sources(entries: list[RecordedObject] | None) -> list[Source]:
+        return [
+            Source(*key, column)
+            for entry in entries or ()
+            for key in keys_of(entry)
+            if (dataset := read.by_key[key].dataset).space in spaces and dataset != written.dataset
+            for column in columns_of(entry)
+        ]
+
+    def columns_of(entry: RecordedObject) -> list[str]:
+        """An unload's files hold no more than the columns that it read."""
+        listed = [column.name or WHOLE for column in entry.columns or ()]
+        return listed if is_unload and listed and not row.truncated else [WHOLE]
+
+    direct = sources(row.direct_accessed or row.base_accessed)
+    base = sources(row.base_accessed or row.direct_accessed)
+    if len(direct) > 1 and not only_target:
+        return []  # With several of each, the row does not say which fed which.
+    # What an unload read beneath a view includes that view's filters, so it proves no hop.
+    proves_nothing = row.truncated or is_unload
+    return pair(
+        [(written, [RecordedColumn(WHOLE, None, direct, base)])], read, proves_nothing
+    ).edges
+
+
+def _into(target: Dataset, edges: list[Edge]) -> list[Edge]:
+    """One target's share of a row's edges, with the hops into the views that it read."""
+    own = [edge for edge in edges if edge.basis not in HOPS and edge.target.dataset == target]
+    sources = {edge.source for edge in own}
+    return own + [e for e in edges if e.basis in HOPS and {e.source, e.target} <= sources]
 
 
 class Shape(Struct, frozen=True, cache_hash=True, omit_defaults=True):
@@ -51,6 +379,10 @@ class Shape(Struct, frozen=True, cache_hash=True, omit_defaults=True):
         """The names that it writes or alters."""
         names = {flow.target for flow in self.flows}
         return names | {self.ddl.dataset, self.ddl.other or self.ddl.dataset} if self.ddl else names
+
+    def sources(self) -> set[Dataset]:
+        """Return the names that it reads, with those that a view's definition adds."""
+        return set(self.reads).union(*map(sources_of, self.flows))
 
     @property
     def creates_view(self) -> Dataset | None:
@@ -113,6 +445,11 @@ encode_shape = msgspec.json.Encoder(order="deterministic").encode
 """Canonical JSON: equal shapes give equal bytes."""
 
 decode_shape = msgspec.json.Decoder(Shape).decode
+
+
+def creation_first(statement: Statement) -> tuple[bool, bytes]:
+    """Order the rows of one query, the same way whichever came first."""
+    return not statement.shape.creates, encode_shape(statement.shape)
 
 
 def extract(row: Row, views: Views | None = None) -> Statement:

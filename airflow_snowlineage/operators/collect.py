@@ -29,8 +29,8 @@ class CollectLineageOperator(BaseOperator):
         self.conn_ids = conn_ids
 
     def execute(self, context: Context) -> dict[str, int]:
-        from airflow_snowlineage.catalog.overview import refresh_overview
-        from airflow_snowlineage.collect.status import read_status
+        from airflow_snowlineage.catalog.pages import refresh_overview
+        from airflow_snowlineage.collect.health import read_status
         from airflow_snowlineage.jobs import metrics
         from airflow_snowlineage.jobs.placement import announce, warn_of_executor
         from airflow_snowlineage.jobs.polling import poll_accounts

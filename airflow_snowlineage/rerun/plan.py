@@ -13,9 +13,8 @@ from msgspec import Struct
 
 from airflow_snowlineage.catalog.answers import Rerun, Reruns, Writer
 from airflow_snowlineage.errors import InputError
-from airflow_snowlineage.history.files.text import read_text
-from airflow_snowlineage.lineage.model import Dataset
-from airflow_snowlineage.lineage.names import printable
+from airflow_snowlineage.exports.text import read_text
+from airflow_snowlineage.lineage.model import Dataset, printable
 
 StepState = Literal["waiting", "cleared", "succeeded", "skipped", "impossible"]
 StepKey = tuple[str | None, str | None, str | None, int]

@@ -14,8 +14,7 @@ from airflow_snowlineage.history.outcomes import Transaction
 from airflow_snowlineage.history.reads import parse_sum
 from airflow_snowlineage.history.snowflake import Values
 from airflow_snowlineage.history.tags import parse_policy, parse_tag
-from airflow_snowlineage.lineage.model import Column, Dataset
-from airflow_snowlineage.lineage.names import spell_parts
+from airflow_snowlineage.lineage.model import Column, Dataset, spell_parts
 from airflow_snowlineage.lineage.rows import RecordedObject, Row, object_id, parse_row
 from airflow_snowlineage.lineage.statements import extract
 from airflow_snowlineage.lineage.views import Views
@@ -31,7 +30,7 @@ from airflow_snowlineage.selftest.model import (
     edges_in,
     expect,
 )
-from airflow_snowlineage.store.query_tags import key_in
+from airflow_snowlineage.store.records import key_in
 
 ASSUMPTIONS: list[Assumption] = []
 

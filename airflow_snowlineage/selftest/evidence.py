@@ -27,10 +27,9 @@ from airflow_snowlineage.selftest.assumptions import CATALOG_NAMES, LEFT_OUT
 from airflow_snowlineage.selftest.model import Evidence, Run, arrow
 from airflow_snowlineage.selftest.script import DAG_ID
 from airflow_snowlineage.settings import Settings
-from airflow_snowlineage.store.attempts import list_attempts
-from airflow_snowlineage.store.queries import list_queries, save_queries
+from airflow_snowlineage.store.database import Store
 from airflow_snowlineage.store.records import Scope
-from airflow_snowlineage.store.store import Store
+from airflow_snowlineage.store.tasks import list_attempts, list_queries, save_queries
 
 _CAPTURE_PATIENCE_SECONDS = 20
 _CLOCK_SLACK = timedelta(minutes=10)

@@ -21,7 +21,7 @@ from airflow_snowlineage.selftest.evidence import captured_states, gather
 from airflow_snowlineage.selftest.model import Evidence, Result, Run, Verdict, judge
 from airflow_snowlineage.selftest.script import drop_schemas, run_script
 from airflow_snowlineage.settings import SELFTEST_PREFIX, Settings
-from airflow_snowlineage.store.store import Store
+from airflow_snowlineage.store.database import Store
 
 _PROGRESS_EVERY = timedelta(minutes=5)
 

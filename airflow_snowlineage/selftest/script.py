@@ -17,12 +17,11 @@ from airflow_snowlineage.capture import patches, running
 from airflow_snowlineage.errors import SetupError
 from airflow_snowlineage.history import faults
 from airflow_snowlineage.history.snowflake import Account
-from airflow_snowlineage.lineage.names import spell_parts
+from airflow_snowlineage.lineage.model import spell_parts
 from airflow_snowlineage.selftest.assumptions import ASSUMPTIONS, OTHER_SCHEMAS, SETUP
 from airflow_snowlineage.selftest.model import Assumption, NotTried, Run, Sent, Sql
 from airflow_snowlineage.settings import Settings
-from airflow_snowlineage.store.query_tags import token_of
-from airflow_snowlineage.store.records import AttemptKey
+from airflow_snowlineage.store.records import AttemptKey, token_of
 
 if TYPE_CHECKING:
     from snowflake.connector import SnowflakeConnection

@@ -1,21 +1,27 @@
-"""The Snowflake accounts that polls serve, and how each one's last poll went."""
+"""The Snowflake accounts that polls serve, and how much of each has been collected."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from datetime import datetime, timedelta
-from typing import TYPE_CHECKING
+import json
+from collections.abc import Collection, Iterable, Sequence
+from datetime import UTC, date, datetime, time, timedelta
+from enum import StrEnum
+from typing import TYPE_CHECKING, NamedTuple
 from urllib.parse import quote
 
+import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
-from sqlalchemy import Connection, select, true, update
+from sqlalchemy import Connection, delete, func, select, true, update
 
+from airflow_snowlineage.settings import Settings
+from airflow_snowlineage.store.database import batches, upsert
 from airflow_snowlineage.store.records import Report, account_key
-from airflow_snowlineage.store.schema import accounts, queries, upsert
+from airflow_snowlineage.store.tables import accounts, coverage, fetched_writes, queries
 
 if TYPE_CHECKING:
-    from airflow_snowlineage.store.store import Store
+    from airflow_snowlineage.store.database import Store
+
 
 # A collector that is down serves nothing, so an account is measured against the others.
 _FORGOTTEN_AFTER = timedelta(days=2)
@@ -40,6 +46,7 @@ class StoredAccount(Struct, frozen=True, kw_only=True):
     writes_until: datetime | None = None
     scan_seconds: int | None = None
     problems: str | None = None
+    task_users: str | None = None
 
     @property
     def aliases(self) -> set[str]:
@@ -83,8 +90,8 @@ def served_accounts(conn: Connection) -> dict[str, StoredAccount]:
 def key_for(store: Store, identifier: str, namespace: str) -> str:
     """The key under which the store keeps this account, and no other.
 
-    A key is part of every dataset's ID and every event's, so it never changes. Stores of format
-    0003 left the region out of it: such a key stays with the account that it was made for.
+    A key is part of every dataset's ID and every event's, so it never changes. One that was made
+    without the region, as by `load --account`, stays with the account that it was made for.
     """
     with store.reading() as conn:
         known = list_accounts(conn)
@@ -157,3 +164,160 @@ def _was_made_for(own: StoredAccount, identifier: str, namespace: str) -> bool:
 
 def _name(identifier: str) -> str:
     return identifier.partition(".")[0]
+
+
+def trusted_users(conn: Connection, account: str, settings: Settings) -> frozenset[str]:
+    """Those that ran a statement which a task reported, and those that ``tag_users`` lists."""
+    seen = json.loads(read_account(conn, account).task_users or "[]")
+    listed = (
+        name[1:-1] if name[0] == name[-1] == '"' else name.upper() for name in settings.tag_users
+    )
+    return frozenset({*seen, *listed})
+
+
+def add_task_users(conn: Connection, account: str, users: Collection[str]) -> None:
+    known = json.loads(read_account(conn, account).task_users or "[]")
+    update_account(conn, account, task_users=json.dumps(sorted({*known, *users})))
+
+
+_DAY = timedelta(days=1)
+
+
+class Covers(StrEnum):
+    """The kinds of coverage. The name of a view of tags or policies is one too."""
+
+    WRITES = "writes"
+    """Every writer's. No two of one account's spans touch."""
+    READS = "reads"
+    """Every reader's, for one day."""
+    SOME_READS = "some reads"
+    """Those of a day that had not ended, or of a file that lacked some."""
+
+
+class Span(NamedTuple):
+    """From ``start`` up to but not including ``end``."""
+
+    account: str
+    start: datetime
+    end: datetime
+    from_file: bool = False
+
+
+def list_coverage(conn: Connection, kind: str, account: str | None = None) -> list[Span]:
+    """Return the spans of one kind, oldest first."""
+    find = select(*coverage.c["account", "started_at", "ended_at", "from_file"]).filter_by(
+        kind=kind
+    )
+    if account is not None:
+        find = find.filter_by(account=account)
+    return [Span(*row) for row in conn.execute(find.order_by(*coverage.c["started_at", "account"]))]
+
+
+def add_coverage(conn: Connection, kind: str, span: Span) -> None:
+    times = {"started_at": span.start, "ended_at": span.end}
+    upsert(
+        conn,
+        coverage,
+        [{"account": span.account, "kind": kind, "from_file": span.from_file} | times],
+    )
+
+
+def replace_coverage(conn: Connection, kind: str, span: Span) -> None:
+    """Make this the only span of its kind, for its account or for none."""
+    replaced = coverage.c.account.in_(("", span.account))
+    conn.execute(delete(coverage).filter_by(kind=kind).where(replaced))
+    add_coverage(conn, kind, span)
+
+
+def write_spans(conn: Connection, account: str | None = None) -> list[Span]:
+    return list_coverage(conn, Covers.WRITES, account)
+
+
+def write_days(conn: Connection, account: str) -> set[date]:
+    """The days, in UTC, that a span covers whole."""
+    days = set()
+    for _, start, end, _ in write_spans(conn, account):
+        midnight = datetime.combine(start.date(), time.min, UTC)
+        while midnight + _DAY <= end:
+            if midnight >= start:
+                days.add(midnight.date())
+            midnight += _DAY
+    return days
+
+
+def add_write_span(conn: Connection, account: str, start: datetime, end: datetime) -> None:
+    """Join it with the spans that it touches. Call it in a job's transaction."""
+    if start >= end:
+        return
+    own = coverage.c.account == account, coverage.c.kind == Covers.WRITES
+    touching = (*own, coverage.c.started_at <= end, coverage.c.ended_at >= start)
+    for known in conn.execute(select(coverage).where(*touching)):
+        start, end = min(start, known.started_at), max(end, known.ended_at)
+    conn.execute(delete(coverage).where(*touching))
+    add_coverage(conn, Covers.WRITES, Span(account, start, end))
+
+
+class FetchedWrite(Struct, frozen=True, kw_only=True):
+    """A row of ``fetched_writes``."""
+
+    account: str
+    query_id: str
+    started_at: datetime
+    fetched_at: datetime
+    row_count: int = 0
+    open_since: datetime | None = None
+    """Set while its transaction is open: a time that is before the BEGIN."""
+    problem: str | None = None
+    """Why a row of it could not be read."""
+
+
+def note_writes(conn: Connection, writes: Iterable[FetchedWrite]) -> None:
+    upsert(conn, fetched_writes, [msgspec.structs.asdict(write) for write in writes])
+
+
+def known_writes(
+    conn: Connection, account: str, query_ids: Iterable[str]
+) -> dict[str, FetchedWrite]:
+    find = select(fetched_writes).filter_by(account=account)
+    return {
+        row.query_id: FetchedWrite(**row._asdict())
+        for batch in batches(query_ids)
+        for row in conn.execute(find.where(fetched_writes.c.query_id.in_(batch)))
+    }
+
+
+def open_writes(conn: Connection, account: str) -> list[FetchedWrite]:
+    find = select(fetched_writes).filter_by(account=account)
+    rows = conn.execute(find.where(fetched_writes.c.open_since.is_not(None)))
+    return [FetchedWrite(**row._asdict()) for row in rows]
+
+
+def unreadable_writes(
+    conn: Connection, account: str | None = None, since: datetime | None = None
+) -> list[tuple[str, int, str]]:
+    """Each problem, with how many writes have it and the ID of one. The commonest first."""
+    find = (
+        select(fetched_writes.c.problem, func.count(), func.max(fetched_writes.c.query_id))
+        .where(fetched_writes.c.problem > "")  # Unlike IS NOT NULL, this uses the index.
+        .group_by(fetched_writes.c.problem)
+        .order_by(func.count().desc(), fetched_writes.c.problem)
+    )
+    if account is not None:
+        find = find.where(fetched_writes.c.account == account)
+    if since is not None:
+        find = find.where(fetched_writes.c.started_at >= since)
+    return [(problem, count, query_id) for problem, count, query_id in conn.execute(find)]
+
+
+def forget_writes(
+    conn: Connection, account: str, *, done: datetime, still_open: datetime, unreadable: datetime
+) -> None:
+    """Delete the notes of each kind that were made before its time."""
+    columns = fetched_writes.c
+    is_open, has_problem = columns.open_since.is_not(None), columns.problem.is_not(None)
+    is_old = (
+        (~is_open & ~has_problem & (columns.fetched_at < done))
+        | (is_open & (columns.fetched_at < still_open))
+        | (has_problem & (columns.fetched_at < unreadable))
+    )
+    conn.execute(delete(fetched_writes).where(columns.account == account, is_old))

@@ -11,17 +11,9 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec import Struct
 from sqlalchemy import (
-    BigInteger,
-    Boolean,
     Column,
     ColumnElement,
     Connection,
-    ForeignKey,
-    Index,
-    Integer,
-    LargeBinary,
-    Table,
-    Text,
     and_,
     delete,
     exists,
@@ -33,73 +25,15 @@ from sqlalchemy import (
 )
 
 from airflow_snowlineage.formats.openlineage.runs import Run
-from airflow_snowlineage.lineage.model import Dataset, Field
-from airflow_snowlineage.store.attempts import to_attempt
-from airflow_snowlineage.store.graph import keys
-from airflow_snowlineage.store.graph.tables import writes
+from airflow_snowlineage.store.database import batches, upsert
+from airflow_snowlineage.store.datasets import digest
 from airflow_snowlineage.store.records import Attempt
-from airflow_snowlineage.store.schema import (
-    Id,
-    Microseconds,
-    UtcDateTime,
-    accounts,
-    attempts,
-    batches,
-    metadata,
-    sparse_index,
-    statements,
-    upsert,
-)
-
-outbox = Table(
-    "outbox",
-    metadata,
-    Column("run_id", Text, primary_key=True),
-    Column("attempt_id", Id, ForeignKey("attempts.id", ondelete="CASCADE")),
-    Column("statement_id", Id),  # With no task, each statement has its own runs.
-    Column("position", Integer, nullable=False),
-    Column("account", Text, nullable=False),
-    Column("ended_at", UtcDateTime, nullable=False),
-    Column("not_before", Microseconds),
-    Column("job_name", Text, nullable=False),
-    Column("digest", BigInteger, nullable=False),  # Of its Run, which is planned again to be sent.
-    Column("parsed_hops", Boolean, nullable=False),  # The setting that it was planned with.
-    Column("plan", LargeBinary),  # Only from formats before 0005: its Run, as compressed JSON.
-    Column("state", Text, nullable=False),
-    Column("reason", Text, nullable=False),
-    Column("failures", Integer, nullable=False),  # Deliveries in a row where it alone met a 500.
-    Column("tried_at", UtcDateTime),
-    sparse_index("outbox_by_attempt", "attempt_id"),
-    sparse_index("outbox_by_statement", "statement_id"),
-    Index("outbox_in_order", "state", "ended_at"),
-)
-
-# The revision of each attempt that the outbox holds.
-outbox_revisions = Table(
-    "outbox_revisions",
-    metadata,
-    Column(
-        "attempt_id",
-        Id,
-        ForeignKey("attempts.id", ondelete="CASCADE"),
-        primary_key=True,
-        autoincrement=False,
-    ),
-    Column("revision", Integer, nullable=False),
-)
-
-# The columns that the consumer holds for each dataset, as far as our events decide that.
-outbox_schemas = Table(
-    "outbox_schemas",
-    metadata,
-    Column("account", Text, primary_key=True),
-    Column("dataset", Text, primary_key=True),
-    Column("fields", Text, nullable=False),
-)
+from airflow_snowlineage.store.tables import accounts, attempts, outbox, statements
+from airflow_snowlineage.store.tasks import to_attempt
 
 _OWNER = func.coalesce(outbox.c.attempt_id, outbox.c.statement_id, 0)
 _ORDER = (outbox.c.ended_at, _OWNER, outbox.c.position, outbox.c.run_id)
-_IS_UNQUEUED = attempts.c.revision != func.coalesce(outbox_revisions.c.revision, 0)
+_IS_UNQUEUED = attempts.c.revision != attempts.c.queued
 
 
 class State(StrEnum):
@@ -170,7 +104,6 @@ def unqueued_attempts(conn: Connection) -> list[Attempt]:
     """Settled attempts whose lineage has changed since it was queued, oldest first."""
     find = (
         select(attempts)
-        .outerjoin(outbox_revisions)
         .where(attempts.c.settled_at.is_not(None), _IS_UNQUEUED)
         .order_by(attempts.c.started_at, attempts.c.id)
     )
@@ -185,7 +118,7 @@ def enqueue(
     if conn.scalar(current) != attempt.revision:
         return 0  # It was pruned or revised meanwhile.
     changed = _replace(conn, outbox.c.attempt_id, {attempt.id: runs}, {}, parsed_hops)
-    upsert(conn, outbox_revisions, [{"attempt_id": attempt.id, "revision": attempt.revision}])
+    conn.execute(update(attempts).filter_by(id=attempt.id).values(queued=attempt.revision))
     return changed
 
 
@@ -218,7 +151,7 @@ def _replace(
             "ended_at": run.ended_at,
             "not_before": not_before.get(id_),
             "job_name": run.job_name,
-            "digest": keys.digest(run),
+            "digest": digest(run),
             "parsed_hops": parsed_hops,
             "plan": None,
             **_AFRESH,
@@ -231,8 +164,8 @@ def _replace(
         conn.execute(delete(outbox).where(outbox.c.run_id.in_(batch)))
     find = select(outbox.c.run_id, outbox.c.digest, outbox.c.plan)
     for batch in batches(list(rows)):
-        for run_id, digest, plan in conn.execute(find.where(outbox.c.run_id.in_(batch))).all():
-            if rows[run_id]["digest"] == (keys.digest(_stored_run(plan)) if plan else digest):
+        for run_id, known, plan in conn.execute(find.where(outbox.c.run_id.in_(batch))).all():
+            if rows[run_id]["digest"] == (digest(_stored_run(plan)) if plan else known):
                 del rows[run_id]
     upsert(conn, outbox, list(rows.values()))
     return len(rows)
@@ -320,56 +253,20 @@ def is_in_use(conn: Connection, *, for_tasks: bool) -> bool:
 
 def attempt_is_undelivered() -> ColumnElement[bool]:
     """A condition on ``attempts``. Deleting an attempt deletes its runs too."""
-    queued = select(outbox_revisions.c.revision).where(
-        outbox_revisions.c.attempt_id == attempts.c.id
-    )
-    is_unqueued = attempts.c.revision != func.coalesce(queued.scalar_subquery(), 0)
-    return is_unqueued | exists().where(outbox.c.attempt_id == attempts.c.id, _IS_UNSENT)
+    return _IS_UNQUEUED | exists().where(outbox.c.attempt_id == attempts.c.id, _IS_UNSENT)
 
 
-def statement_is_undelivered() -> ColumnElement[bool]:
+def statement_is_undelivered(unqueued_since: datetime | None) -> ColumnElement[bool]:
     """A condition on ``statements``."""
-    is_unqueued = exists().where(
-        writes.c.statement_id == statements.c.id, writes.c.queue_at.is_not(None)
-    )
-    return is_unqueued | exists().where(outbox.c.statement_id == statements.c.id, _IS_UNSENT)
+    is_unsent = exists().where(outbox.c.statement_id == statements.c.id, _IS_UNSENT)
+    if unqueued_since is None:
+        return is_unsent
+    return is_unsent | (statements.c.send & (statements.c.at >= unqueued_since))
 
 
-def forget_statements(conn: Connection, statement_ids: Collection[int]) -> None:
-    conn.execute(delete(outbox).where(outbox.c.statement_id.in_(statement_ids)))
-
-
-def forget_upgraded(conn: Connection, before: datetime) -> None:
-    """Runs with no task from formats before 0005 belong to no statement, so they go by age."""
+def forget_runs_with_no_task(conn: Connection, before: datetime) -> None:
+    """Delete the old ones whose statements are gone, unless someone still waits for them."""
     states = (State.SENT,) if is_in_use(conn, for_tasks=False) else tuple(State)
+    is_kept = exists().where(statements.c.id == outbox.c.statement_id)
     old = Selection(states, until=before).condition()
-    conn.execute(
-        delete(outbox).where(old, outbox.c.attempt_id.is_(None), outbox.c.statement_id.is_(None))
-    )
-
-
-def sent_fields(
-    conn: Connection, account: str, datasets: Iterable[Dataset]
-) -> dict[Dataset, tuple[Field, ...]]:
-    by_key = {_json(dataset): dataset for dataset in datasets}
-    table = outbox_schemas.c
-    find = select(table.dataset, table.fields).where(table.account == account)
-    return {
-        by_key[key]: msgspec.json.decode(fields, type=tuple[Field, ...])
-        for batch in batches(by_key)
-        for key, fields in conn.execute(find.where(table.dataset.in_(batch)))
-    }
-
-
-def save_sent_fields(
-    conn: Connection, account: str, fields: Mapping[Dataset, tuple[Field, ...]]
-) -> None:
-    rows = [
-        {"account": account, "dataset": _json(dataset), "fields": _json(own)}
-        for dataset, own in sorted(fields.items())
-    ]
-    upsert(conn, outbox_schemas, rows)
-
-
-def _json(value: object) -> str:
-    return msgspec.json.encode(value).decode()
+    conn.execute(delete(outbox).where(old, outbox.c.attempt_id.is_(None), ~is_kept))

@@ -1,4 +1,4 @@
-"""Reads, summed by day. The tables stand apart from the graph's, and share only its dataset IDs.
+"""Who read what: sums for each day, and what each task attempt selected.
 
 One row holds all of a day's sums for one dataset. A row for each reader would take several times
 the room, and every question asks for all of a dataset's readers anyway.
@@ -8,89 +8,174 @@ from __future__ import annotations
 
 import zlib
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
-from datetime import UTC, date, datetime, time
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from datetime import UTC, date, datetime, time, timedelta
 from typing import Any, NamedTuple
 
 import msgspec
 from msgspec import Struct
 from msgspec.structs import astuple, replace
 from sqlalchemy import (
-    Boolean,
-    Column,
-    ColumnElement,
     Connection,
-    Date,
-    Index,
-    LargeBinary,
     Row,
-    Table,
-    Text,
     delete,
     func,
     insert,
-    literal,
     select,
-    true,
+    update,
 )
 
 from airflow_snowlineage.lineage.model import Dataset, Space
-from airflow_snowlineage.lineage.reads import Reader, Reading, summed
-from airflow_snowlineage.store.graph.keys import dataset_id, digest, fold
-from airflow_snowlineage.store.schema import (
-    Id,
-    UtcDateTime,
-    batches,
-    dialect_insert,
-    metadata,
-    upsert,
+from airflow_snowlineage.lineage.usage import Reader, Reading, summed
+from airflow_snowlineage.store.accounts import Covers, Span, add_coverage, list_coverage
+from airflow_snowlineage.store.database import batches, dialect_insert, upsert
+from airflow_snowlineage.store.datasets import (
+    StoredDataset,
+    dataset_id,
+    decode_dataset,
+    digest,
+    find_datasets,
+    read_datasets,
+    save_datasets,
 )
-from airflow_snowlineage.store.task_reads import task_readings
+from airflow_snowlineage.store.records import Scope
+from airflow_snowlineage.store.tables import (
+    AWAITS_READS,
+    attempts,
+    coverage,
+    datasets,
+    queries,
+    readers,
+    reads,
+    task_reads,
+)
+from airflow_snowlineage.store.tasks import lock_queries
 
-readers = Table(
-    "readers",
-    metadata,
-    Column("id", Id, primary_key=True, autoincrement=False),
-    Column("user_name", Text, nullable=False),
-    Column("role_name", Text, nullable=False),
-    Column("label", Text, nullable=False),
-    Column("dag_id", Text),
-    Column("task_id", Text),
-    Column("last_read", UtcDateTime, nullable=False),
-)
+_decode_columns = msgspec.json.Decoder(tuple[str, ...]).decode
+_TASK_READS = task_reads.join(datasets, datasets.c.id == task_reads.c.dataset_id)
+_NAMED = select(task_reads, *datasets.c["account", "dataset", "kind"]).select_from(_TASK_READS)
 
-# These outlive their sums, so that an answer can say when a dataset was last read.
-read_datasets = Table(
-    "read_datasets",
-    metadata,
-    Column("id", Id, primary_key=True, autoincrement=False),
-    Column("account", Text, nullable=False),
-    Column("name", LargeBinary, nullable=False),  # Backwards, so that the index finds an ending.
-    Column("dataset", LargeBinary, nullable=False),
-    Column("kind", Text, nullable=False),
-    Column("columns", LargeBinary, nullable=False),
-    Column("last_read", UtcDateTime, nullable=False),
-    Index("read_datasets_by_name", "name"),
-)
 
-read_sums = Table(
-    "read_sums",
-    metadata,
-    Column("dataset_id", Id, primary_key=True),
-    Column("day", Date, primary_key=True),
-    Column("account", Text, nullable=False),
-    Column("sums", LargeBinary, nullable=False),
-    Index("read_sums_by_day", "day", "account"),
-)
+class UnfetchedRead(NamedTuple):
+    query_id: str
+    started_at: datetime
+    ended_at: datetime
 
-read_days = Table(
-    "read_days",
-    metadata,
-    Column("account", Text, primary_key=True),
-    Column("day", Date, primary_key=True),
-    Column("is_whole", Boolean, nullable=False),
-    Column("from_file", Boolean, nullable=False),
-)
+
+class AttemptRead(NamedTuple):
+    attempt_id: int
+    account: str
+    dataset: Dataset
+    first_read: datetime
+
+
+def unfetched_reads(conn: Connection, accounts: Collection[str], limit: int) -> list[UnfetchedRead]:
+    """The newest, oldest first."""
+    find = select(queries.c.query_id, queries.c.started_at, queries.c.ended_at)
+    find = find.where(AWAITS_READS, queries.c.account.in_(accounts))
+    rows = conn.execute(find.order_by(queries.c.started_at.desc()).limit(limit)).all()
+    return [UnfetchedRead(*row) for row in reversed(rows)]
+
+
+def save_reads(conn: Connection, account: str, found: Mapping[str, Iterable[Reading]]) -> None:
+    """Add each query's readings to its attempt's, once, and stop asking for the query."""
+    fresh = [query for query in lock_queries(conn, found).values() if query.needs_reads]
+    sums: dict[tuple[int, int, str], tuple[Reading, datetime]] = {}
+    for batch in batches({query.attempt_id for query in fresh}):
+        for row in conn.execute(_NAMED.where(task_reads.c.attempt_id.in_(batch))):
+            sums[row.attempt_id, row.dataset_id, row.label] = _reading(row), row.first_read
+
+    changed = set()
+    for query in fresh:
+        for reading in found[query.query_id]:
+            key = query.attempt_id, dataset_id(account, reading.dataset), reading.reader.label
+            first = reading.last_read
+            if before := sums.get(key):
+                reading, first = before[0].plus(reading), min(before[1], first)
+            sums[key] = reading, first
+            changed.add(key)
+    PackedReads(account, (sums[key][0] for key in changed)).save_datasets(conn)
+    upsert(conn, task_reads, [_row(*key, *sums[key]) for key in changed])
+    for ids in batches(query.query_id for query in fresh):
+        conn.execute(update(queries).where(queries.c.query_id.in_(ids)).values(needs_reads=False))
+
+
+def task_readings(
+    conn: Connection, dataset_ids: Iterable[int], since: datetime
+) -> Iterator[tuple[int, Reading]]:
+    """Totals for each task, dataset and set of columns, each after its dataset's ID."""
+    names = ("dataset_id", "column_names", "user_name", "role_name", "label")
+    alike = (
+        attempts.c.dag_id,
+        attempts.c.task_id,
+        datasets.c.dataset,
+        datasets.c.kind,
+        *(task_reads.c[name] for name in names),
+    )
+    totals = (
+        select(
+            *alike,
+            func.sum(task_reads.c.queries).label("queries"),
+            func.max(task_reads.c.last_read).label("last_read"),
+        )
+        .select_from(_TASK_READS.join(attempts))
+        .where(task_reads.c.last_read >= since)
+        .group_by(*alike)
+    )
+    for batch in batches(dataset_ids):
+        for row in conn.execute(totals.where(task_reads.c.dataset_id.in_(batch))).all():
+            yield row.dataset_id, _reading(row, row.dag_id, row.task_id)
+
+
+def reads_of_attempts(conn: Connection, attempt_ids: Iterable[int]) -> list[AttemptRead]:
+    return [
+        AttemptRead(row.attempt_id, row.account, decode_dataset(row.dataset), row.first_read)
+        for batch in batches(attempt_ids)
+        for row in conn.execute(_NAMED.where(task_reads.c.attempt_id.in_(batch)))
+    ]
+
+
+def reads_in(
+    conn: Connection, instances: Collection[Scope]
+) -> dict[Scope, list[tuple[datetime, Reading]]]:
+    """What each task instance read, each after the time at which it first did."""
+    key = [attempts.c[name] for name in Scope.__struct_fields__]
+    find = _NAMED.add_columns(*key).join(attempts)
+    found: dict[Scope, list[tuple[datetime, Reading]]] = {}
+    for batch in map(set, batches(instances, 300)):
+        # Three lists, and not one of tuples, so that the index on the attempts' key is used.
+        near = (column.in_({getattr(each, column.name) for each in batch}) for column in key[:3])
+        for row in conn.execute(find.where(*near)):
+            if (instance := Scope(*row[-len(key) :])) in batch:
+                found.setdefault(instance, []).append((row.first_read, _reading(row)))
+    return found
+
+
+def _reading(row: Row[Any], dag_id: str | None = None, task_id: str | None = None) -> Reading:
+    return Reading(
+        Reader(row.user_name, row.role_name, row.label, dag_id, task_id),
+        decode_dataset(row.dataset),
+        _decode_columns(row.column_names),
+        int(row.queries),
+        row.last_read,
+        row.kind,
+    )
+
+
+def _row(
+    attempt_id: int, id_: int, label: str, reading: Reading, first_read: datetime
+) -> dict[str, Any]:
+    return {
+        "attempt_id": attempt_id,
+        "dataset_id": id_,
+        "label": label,
+        "column_names": msgspec.json.encode(reading.columns).decode(),
+        "user_name": reading.reader.user,
+        "role_name": reading.reader.role,
+        "queries": reading.queries,
+        "first_read": first_read,
+        "last_read": reading.last_read,
+    }
 
 
 class ReadDay(NamedTuple):
@@ -103,15 +188,6 @@ class ReadDay(NamedTuple):
     from_file: bool = False
 
 
-class ReadDataset(NamedTuple):
-    account: str
-    dataset: Dataset
-    kind: str
-    columns: tuple[str, ...]
-    """All that have ever been read."""
-    last_read: datetime
-
-
 class _Sum(Struct, array_like=True, gc=False):
     reader_id: int
     columns: tuple[str, ...]
@@ -121,7 +197,6 @@ class _Sum(Struct, array_like=True, gc=False):
 
 
 _SUMS = msgspec.msgpack.Decoder(list[_Sum])
-_DATASET = msgspec.msgpack.Decoder(Dataset)
 
 
 class PackedReads:
@@ -165,54 +240,59 @@ class PackedReads:
 
     def save_datasets(self, conn: Connection) -> None:
         """So that what is only ever read can be found by name."""
-        known, rows = datasets_by_id(conn, self._datasets), []
+        known, values = read_datasets(conn, self._datasets), {}
         for id_, latest in self._datasets.items():
             columns = {name for own in self.sums[id_] for name in own.columns}
             kind, last_read = latest.kind, latest.last_read
-            if before := known.get(id_):
+            if (before := known.get(id_)) and before.last_read and before.kind:
                 columns.update(before.columns)
                 last_read, kind = max((last_read, kind), (before.last_read, before.kind))
-            rows.append(
-                {
-                    "id": id_,
-                    "account": self.account,
-                    "name": _backwards(".".join(latest.dataset.parts)),
-                    "dataset": msgspec.msgpack.encode(latest.dataset),
-                    "kind": kind,
-                    "columns": msgspec.msgpack.encode(sorted(columns)),
-                    "last_read": last_read,
-                }
-            )
-        upsert(conn, read_datasets, rows)
+            read_columns = msgspec.msgpack.encode(sorted(columns))
+            values[latest.dataset] = {
+                "kind": kind,
+                "read_columns": read_columns,
+                "last_read": last_read,
+            }
+        save_datasets(conn, self.account, values)
 
 
-def save_day(conn: Connection, day: ReadDay, reads: PackedReads) -> None:
+def save_day(conn: Connection, day: ReadDay, new: PackedReads) -> None:
     """A whole day from Snowflake replaces all else, and is final. Others only raise counts."""
-    found = conn.execute(select(read_days).filter_by(account=day.account, day=day.day)).first()
-    known = found and ReadDay(*found)
-    packed = dict(reads.packed)
+    known = next((own for own in list_days(conn, day.account) if own.day == day.day), None)
+    packed, key = dict(new.packed), {"account": day.account, "day": day.day}
     if day.is_whole and not day.from_file:
-        conn.execute(delete(read_sums).filter_by(account=day.account, day=day.day))
+        conn.execute(delete(reads).filter_by(**key))
     elif known and known.is_whole and not known.from_file:
         return
     elif known:
         day = known if known.is_whole else day
-        stored = select(read_sums.c.dataset_id, read_sums.c.sums)
-        for id_, sums in conn.execute(stored.filter_by(account=day.account, day=day.day)):
+        for id_, sums in conn.execute(select(reads.c.dataset_id, reads.c.sums).filter_by(**key)):
             if id_ in packed and packed[id_] != sums:
-                packed[id_] = _pack(_highest([*_unpack(sums), *reads.sums[id_]]))
-    reads.save_readers(conn)
-    reads.save_datasets(conn)
-    common = {"day": day.day, "account": day.account}
-    upsert(conn, read_sums, [{"dataset_id": i, **common, "sums": s} for i, s in packed.items()])
-    upsert(conn, read_days, [day._asdict()])
+                packed[id_] = _pack(_highest([*_unpack(sums), *new.sums[id_]]))
+    new.save_readers(conn)
+    new.save_datasets(conn)
+    upsert(conn, reads, [{"dataset_id": id_, **key, "sums": sums} for id_, sums in packed.items()])
+    start = _midnight(day.day)
+    conn.execute(_FORGET_DAYS.filter_by(account=day.account, started_at=start))
+    span = Span(day.account, start, start + timedelta(days=1, microseconds=-1), day.from_file)
+    add_coverage(conn, Covers.READS if day.is_whole else Covers.SOME_READS, span)
+
+
+_FORGET_DAYS = delete(coverage).where(coverage.c.kind.in_((Covers.READS, Covers.SOME_READS)))
+
+
+def _midnight(day: date) -> datetime:
+    return datetime.combine(day, time(), UTC)
 
 
 def list_days(conn: Connection, account: str | None = None) -> list[ReadDay]:
-    """Oldest first."""
-    find = select(read_days).order_by(read_days.c.day)
-    rows = conn.execute(find if account is None else find.filter_by(account=account))
-    return [ReadDay(*row) for row in rows]
+    """Return the days whose reads the store has, oldest first."""
+    days = (
+        ReadDay(span.account, span.start.date(), kind is Covers.READS, span.from_file)
+        for kind in (Covers.READS, Covers.SOME_READS)
+        for span in list_coverage(conn, kind, account)
+    )
+    return sorted(days, key=lambda own: own.day)
 
 
 def readings_of(
@@ -225,17 +305,18 @@ def readings_of(
     people: dict[int, Reader] = {}
     for batch in batches(dataset_ids, 100):
         totals = _totals(conn, batch, since)
-        named = datasets_by_id(conn, totals)
+        named = read_datasets(conn, totals)
         wanted = {own.reader_id for sums in totals.values() for own in sums} - people.keys()
         for some in batches(wanted):
             rows = conn.execute(select(readers).where(readers.c.id.in_(some)))
             people.update((row.id, Reader(*row[1:-1])) for row in rows)
         reported: dict[int, list[Reading]] = defaultdict(list)
-        for id_, reading in task_readings(conn, batch, datetime.combine(since, time(), UTC)):
+        for id_, reading in task_readings(conn, batch, _midnight(since)):
             reported[id_].append(reading)
         for id_ in sorted(totals.keys() | reported.keys()):
             found = (
-                _reading(own, people[own.reader_id], named[id_]) for own in totals.get(id_, ())
+                _summed_reading(own, people[own.reader_id], named[id_])
+                for own in totals.get(id_, ())
             )
             yield id_, reported[id_] + [own for own in found if not _is_among(own, reported[id_])]
 
@@ -257,76 +338,52 @@ def _is_among(summed: Reading, reported: Iterable[Reading]) -> bool:
 
 def queries_by_day(conn: Connection, id_: int, since: date) -> dict[date, int]:
     """How often one dataset was read on each day that it was."""
-    find = select(read_sums.c.day, read_sums.c.sums).filter_by(dataset_id=id_)
-    rows = conn.execute(find.where(read_sums.c.day >= since))
+    find = select(reads.c.day, reads.c.sums).filter_by(dataset_id=id_)
+    rows = conn.execute(find.where(reads.c.day >= since))
     return {day: sum(own.queries for own in _unpack(sums)) for day, sums in rows}
-
-
-def datasets_by_id(conn: Connection, ids: Iterable[int]) -> dict[int, ReadDataset]:
-    find = select(read_datasets)
-    return {
-        row.id: _read_dataset(row)
-        for batch in batches(ids)
-        for row in conn.execute(find.where(read_datasets.c.id.in_(batch)))
-    }
-
-
-def find_datasets(
-    conn: Connection, text: str, *, at_end: bool = False, limit: int | None = None
-) -> list[ReadDataset]:
-    """Those with the text in their full names, in any case."""
-    name, wanted = read_datasets.c.name, _backwards(text)
-    fits: ColumnElement[bool] = name.between(wanted, wanted + b"\xff")
-    if not at_end:
-        position = func.instr if conn.dialect.name == "sqlite" else func.pg_catalog.position
-        fits = position(name, literal(wanted, LargeBinary)) > 0 if wanted else true()
-    found = conn.execute(select(read_datasets).where(fits).order_by(name).limit(limit))
-    return list(map(_read_dataset, found))
 
 
 def delete_reads(conn: Connection, before: date) -> None:
     """Forget earlier days, and whoever has not read since."""
-    conn.execute(delete(read_sums).where(read_sums.c.day < before))
-    midnight = datetime(before.year, before.month, before.day, tzinfo=UTC)
-    conn.execute(delete(readers).where(readers.c.last_read < midnight))
-    conn.execute(delete(read_days).where(read_days.c.day < before))
+    conn.execute(delete(reads).where(reads.c.day < before))
+    conn.execute(delete(readers).where(readers.c.last_read < _midnight(before)))
+    conn.execute(_FORGET_DAYS.where(coverage.c.started_at < _midnight(before)))
 
 
 def forget_unnamed(conn: Connection, days: Iterable[date]) -> None:
     """Forget what was loaded for these days under no account, now that it has one."""
     unnamed = {own.day for own in list_days(conn, "")}.intersection(days)
     for day in unnamed:
-        for table in (read_sums, read_days):
-            conn.execute(delete(table).filter_by(account="", day=day))
+        conn.execute(delete(reads).filter_by(account="", day=day))
+        conn.execute(_FORGET_DAYS.filter_by(account="", started_at=_midnight(day)))
     if unnamed:
-        unread = read_datasets.c.id.not_in(select(read_sums.c.dataset_id).filter_by(account=""))
-        conn.execute(delete(read_datasets).filter_by(account="").where(unread))
+        unread = datasets.c.id.not_in(select(reads.c.dataset_id).filter_by(account=""))
+        chosen = update(datasets).filter_by(account="").where(unread)
+        conn.execute(chosen.values(kind=None, read_columns=None, last_read=None))
 
 
 def copy_reader_totals(source: Connection, target: Connection, *, user_names: bool = False) -> None:
     """Fill an empty store with each reader's totals, kept under the last day that it read."""
-    if days := [day._asdict() for day in list_days(source)]:
-        target.execute(insert(read_days), days)
-    named = datasets_by_id(source, source.scalars(select(read_datasets.c.id)).all())
+    # A location's path may name a person, and no verdict rests on who read a file.
+    read = (own for own in find_datasets(source) if own.last_read)
+    named = {own.id: own for own in read if own.dataset.space is not Space.LOCATION}
     for id_, readings in readings_of(source, named):
         if not user_names:
             readings = [replace(own, reader=replace(own.reader, user="")) for own in readings]
-        if named[id_].dataset.space is Space.LOCATION:
-            continue  # Its path may name a person, and no verdict rests on who read a file.
-        reads = PackedReads(named[id_].account, readings)
-        reads.save_readers(target)
-        reads.save_datasets(target)
+        totals = PackedReads(named[id_].account, readings)
+        totals.save_readers(target)
+        totals.save_datasets(target)
         by_day = defaultdict(list)
-        for total in reads.sums[id_]:
+        for total in totals.sums[id_]:
             by_day[datetime.fromtimestamp(total.last_read, UTC).date()].append(total)
-        row = {"dataset_id": id_, "account": reads.account}
+        row = {"dataset_id": id_, "account": totals.account}
         rows = [{**row, "day": day, "sums": _pack(sums)} for day, sums in by_day.items()]
-        target.execute(insert(read_sums), rows)
+        target.execute(insert(reads), rows)
 
 
 def _totals(conn: Connection, dataset_ids: Collection[int], since: date) -> dict[int, list[_Sum]]:
-    find = select(read_sums.c.dataset_id, read_sums.c.sums).where(
-        read_sums.c.dataset_id.in_(dataset_ids), read_sums.c.day >= since
+    find = select(reads.c.dataset_id, reads.c.sums).where(
+        reads.c.dataset_id.in_(dataset_ids), reads.c.day >= since
     )
     totals: dict[int, dict[tuple[int, tuple[str, ...]], _Sum]] = defaultdict(dict)
     for id_, sums in conn.execute(find):
@@ -350,18 +407,9 @@ def _highest(sums: Iterable[_Sum]) -> list[_Sum]:
     return list(kept.values())
 
 
-def _reading(own: _Sum, reader: Reader, read: ReadDataset) -> Reading:
+def _summed_reading(own: _Sum, reader: Reader, read: StoredDataset) -> Reading:
     at = datetime.fromtimestamp(own.last_read, UTC)
-    return Reading(reader, read.dataset, own.columns, own.queries, at, read.kind)
-
-
-def _read_dataset(row: Row[Any]) -> ReadDataset:
-    columns = tuple(msgspec.msgpack.decode(row.columns))
-    return ReadDataset(row.account, _DATASET.decode(row.dataset), row.kind, columns, row.last_read)
-
-
-def _backwards(name: str) -> bytes:
-    return fold(name)[::-1]
+    return Reading(reader, read.dataset, own.columns, own.queries, at, read.kind or "table")
 
 
 def _pack(sums: list[_Sum]) -> bytes:

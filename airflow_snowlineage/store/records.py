@@ -1,12 +1,21 @@
-"""What tasks tell the store, and what the store says of them."""
+"""What tasks tell the store, by a report, a log line or a query tag, and what it says of them."""
 
 from __future__ import annotations
 
+import base64
+import hashlib
+import re
+import zlib
+from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime
 from enum import StrEnum
+from urllib.parse import quote, unquote
 
+import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
+from airflow_snowlineage.errors import InputError
 from airflow_snowlineage.settings import Settings
 
 
@@ -168,7 +177,7 @@ class QueryRow(Struct, frozen=True, kw_only=True):
     """Read only for showing or sending."""
 
 
-class Tag(Struct, frozen=True):
+class TagSearch(Struct, frozen=True):
     """An attempt whose statements are to be found by their tag."""
 
     token: str
@@ -211,3 +220,77 @@ def account_key(account: str, region: str | None = None, host: str | None = None
         account = f"{name}.{region}"
     place = account.partition(".snowflakecomputing")[0].split(".")[1:]
     return ".".join([name, *(part for part in place if part not in _IMPLIED)])
+
+
+_PART = r"([\w.~:+=-]+)"
+_NAME = re.compile(rf"{_PART}/{_PART}/(-1|\d{{1,9}})/(\d{{1,9}})/{_PART}", re.ASCII)
+
+
+def token_of(key: AttemptKey) -> str:
+    return hashlib.sha256(msgspec.json.encode(msgspec.structs.astuple(key))).hexdigest()[:32]
+
+
+def name_of(key: AttemptKey) -> str:
+    """``DAG/TASK/MAP_INDEX/TRY/RUN``, safe inside JSON, a SQL literal and a format string."""
+    parts = (key.dag_id, key.task_id, str(key.map_index), str(key.try_number), key.run_id)
+    return "/".join(quote(part, safe=":+").replace("%", "=") for part in parts)
+
+
+def key_in(name: str, token: str | None = None) -> AttemptKey | None:
+    """The attempt that :func:`name_of` named. None for other text, or if the token is not its."""
+    if not (match := _NAME.fullmatch(name)):
+        return None
+    dag_id, task_id, map_index, try_number, run_id = (
+        unquote(part.replace("=", "%")) for part in match.groups()
+    )
+    key = AttemptKey(dag_id, run_id, task_id, int(map_index), int(try_number))
+    is_storable = "\0" not in dag_id + task_id + run_id
+    return key if is_storable and token in {None, token_of(key)} else None
+
+
+# In a log, a report is one word, compressed and in base64. So it survives any log format's quoting
+# and Airflow's masking of secrets, and a line that is cut short is noticed.
+MARKER = "snowlineage-report:"
+
+_VERSION = "1"
+_WORD = re.compile(MARKER + r"(\d+):([\w-]*)", re.ASCII)
+_MAX_BYTES = 256 * 2**20
+
+
+def to_log_line(report: Report) -> str:
+    """SQL text is left out: Airflow could not mask the secrets in it."""
+    queries = tuple(replace(query, sql=None) for query in report.queries)
+    packed = zlib.compress(msgspec.json.encode(replace(report, queries=queries)))
+    return f"{MARKER}{_VERSION}:{base64.urlsafe_b64encode(packed).decode().rstrip('=')}"
+
+
+def reports_in(
+    lines: Iterable[str], on_problem: Callable[[InputError], None] | None = None
+) -> Iterator[Report]:
+    """The reports in a log. A damaged one goes to ``on_problem``, or else is raised."""
+    for number, line in enumerate(lines, start=1):
+        for version, text in _WORD.findall(line):
+            try:
+                yield _decode(version, text, number)
+            except InputError as problem:
+                if on_problem is None:
+                    raise
+                on_problem(problem)
+
+
+def _decode(version: str, text: str, line_number: int) -> Report:
+    if version != _VERSION:
+        raise InputError(
+            f"The report on line {line_number} is in a newer format. Upgrade airflow-snowlineage."
+        )
+    try:
+        unpacker = zlib.decompressobj()
+        document = unpacker.decompress(base64.urlsafe_b64decode(text + "=="), _MAX_BYTES)
+        if not unpacker.eof:
+            raise ValueError("incomplete")
+        return msgspec.json.decode(document, type=Report)
+    except (ValueError, zlib.error, msgspec.DecodeError):
+        raise InputError(
+            f"The report on line {line_number} is cut short or damaged. "
+            "Download the task's whole log, and load that."
+        ) from None

@@ -2,36 +2,48 @@
 
 from __future__ import annotations
 
-import hashlib
 import zlib
-from collections.abc import Collection, Iterable, Iterator, Mapping
-from datetime import UTC, datetime
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from datetime import UTC, datetime, timedelta
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import msgspec
 from msgspec import Struct
-from msgspec.structs import replace
-from sqlalchemy import Connection, bindparam, delete, exists, func, literal_column, select, update
+from sqlalchemy import (
+    Connection,
+    Row,
+    bindparam,
+    delete,
+    exists,
+    func,
+    select,
+    true,
+    update,
+)
 
-from airflow_snowlineage.lineage.caches import flow_cache, make_room
 from airflow_snowlineage.lineage.model import UNKNOWN_TIME, Basis, Writer
+from airflow_snowlineage.lineage.rewrite import flow_cache, make_room
 from airflow_snowlineage.lineage.statements import (
     ColumnIds,
     Shape,
     Statement,
+    creation_first,
     decode_shape,
     encode_shape,
 )
-from airflow_snowlineage.store.graph.read import IDS, among
-from airflow_snowlineage.store.records import QueryState
-from airflow_snowlineage.store.schema import (
-    attempts,
+from airflow_snowlineage.store.database import (
+    IDS,
+    Meta,
+    among,
     batches,
     insert_in_bulk,
-    queries,
-    shapes,
-    statements,
+    note_work,
+    read_meta,
 )
+from airflow_snowlineage.store.datasets import hex_digest
+from airflow_snowlineage.store.records import QueryState
+from airflow_snowlineage.store.tables import attempts, queries, shapes, statements
 
 BEGINNING = datetime.min.replace(tzinfo=UTC)
 TOOK_EFFECT = frozenset({QueryState.RESOLVED, QueryState.PARTIAL})
@@ -56,25 +68,8 @@ class Stored(Struct, gc=False):
     writer: Writer
     took_effect: bool
     send: bool
-
-
-class Stale(NamedTuple):
-    """A statement that is new, or has changed since it was derived."""
-
-    id: int
-    stale: int
-    at: datetime
+    account: str
     shape_id: int
-    former_shape_id: int | None
-    attempt_id: int | None
-
-
-class StaleShape(NamedTuple):
-    """How many stale statements have one shape, and when the oldest of them ran."""
-
-    id: int
-    statements: int
-    since: datetime
 
 
 class _Encoded(NamedTuple):
@@ -86,12 +81,10 @@ class _Encoded(NamedTuple):
 _encode_details = msgspec.msgpack.Encoder().encode
 _decode_details = msgspec.msgpack.Decoder(_Details).decode
 _WITH_QUERIES = statements.outerjoin(queries, queries.c.query_id == statements.c.query_id)
-_IS_STALE = statements.c.stale.is_not(None)
-_ONE_MORE = func.coalesce(statements.c.stale, 0) + 1
 
 
-def digest(data: bytes) -> str:
-    return hashlib.blake2b(data, digest_size=16).hexdigest()
+def read_horizon(conn: Connection) -> datetime | None:
+    return read_meta(conn, Meta.HORIZON, datetime)
 
 
 def save_statements(
@@ -108,7 +101,7 @@ def save_statements(
     :param send: Tell OpenLineage of them even if no task ran them.
     """
     rows: dict[tuple[str, int], dict[str, Any]] = {}
-    bodies = {}
+    bodies, horizon = {}, read_horizon(conn) or BEGINNING
     for each in new:
         shape = _encode(account, each.shape)
         bodies[shape.id] = shape.body
@@ -130,9 +123,9 @@ def save_statements(
             "parent_id": each.parent_query_id,
             "root_id": each.root_query_id,
             "send": send,
-            "stale": 1,
+            "is_late": (each.at or UNKNOWN_TIME) < horizon or None,
         }
-    changed = []
+    changed, times = [], []
     find = select(statements, shapes.c.account).join(shapes, shapes.c.id == statements.c.shape_id)
     for known in among(conn, find.where(statements.c.query_id.in_(IDS)), {id_ for id_, _ in rows}):
         row = rows.pop((known.query_id, known.part), None)
@@ -140,9 +133,8 @@ def save_statements(
             continue
         differs = (row["shape_id"], row["details"]) != (known.shape_id, known.details)
         if known.account != account or (overwrite and differs):
-            former = known.former_shape_id or known.shape_id
-            again = {"stale": (known.stale or 0) + 1, "send": send or known.send}
-            changed.append(row | again | {"key": known.id, "former_shape_id": former})
+            changed.append(row | {"key": known.id, "send": send or known.send})
+            times.append(known.at)
 
     saved = [*rows.values(), *changed]
     used = sorted({row["shape_id"] for row in saved})
@@ -151,136 +143,93 @@ def save_statements(
         insert_in_bulk(conn, statements, [tuple(row.values()) for row in rows.values()], [*first])
     if changed:
         conn.execute(update(statements).where(statements.c.id == bindparam("key")), changed)
+    if saved:
+        note_work(conn, Meta.CHANGED, min([*times, *(row["at"] for row in saved)]))
     return {str(row["query_id"]) for row in saved}
 
 
 def mark_attempts(conn: Connection, attempt_ids: Collection[int]) -> None:
     """Have their statements derived again, each in the account that its query is now known in."""
     theirs = queries.c.attempt_id.in_(attempt_ids)
-    chosen = statements.c.query_id.in_(select(queries.c.query_id).where(theirs))
-    conn.execute(update(statements).where(chosen).values(stale=_ONE_MORE))
+    first = select(func.min(statements.c.at)).select_from(_WITH_QUERIES).where(theirs)
+    if since := conn.scalar(first):
+        note_work(conn, Meta.CHANGED, since)
     misplaced = (
-        select(statements.c.id, statements.c.shape_id, queries.c.account, shapes.c.body)
+        select(statements.c.id, queries.c.account, shapes.c.body)
         .select_from(_WITH_QUERIES.join(shapes, shapes.c.id == statements.c.shape_id))
         .where(theirs, queries.c.account != shapes.c.account, queries.c.account != "")
     )
-    for id_, shape_id, account, body in conn.execute(misplaced).all():
+    for id_, account, body in conn.execute(misplaced).all():
         shape = _encode(account, _decode(body))
         insert_in_bulk(conn, shapes, [(shape.id, account, shape.body)])
-        former = func.coalesce(statements.c.former_shape_id, shape_id)
-        one = update(statements).where(statements.c.id == id_)
-        conn.execute(one.values(shape_id=shape.id, former_shape_id=former))
-
-
-def any_stale(conn: Connection) -> bool:
-    return bool(conn.scalar(select(exists().where(_IS_STALE))))
-
-
-def stale_shapes(conn: Connection) -> list[StaleShape]:
-    """Oldest first."""
-    # Grouping by the column itself would have SQLite read every statement, in its index's order.
-    id_, since = statements.c.shape_id + literal_column("0"), func.min(statements.c.at)
-    find = select(id_, func.count(), since).where(_IS_STALE).group_by(id_).order_by(since)
-    return list(map(StaleShape._make, conn.execute(find)))
-
-
-def stale_statements(conn: Connection, of_shapes: Collection[StaleShape]) -> list[Stale]:
-    own = (statements.c[name] for name in Stale._fields[:-1])
-    find = (
-        select(*own, queries.c.attempt_id)
-        .select_from(_WITH_QUERIES)
-        .where(
-            _IS_STALE,
-            statements.c.shape_id.in_([each.id for each in of_shapes]),
-            statements.c.at >= min(each.since for each in of_shapes),
-        )
-    )
-    return list(map(Stale._make, conn.execute(find)))
-
-
-def mark_derived(conn: Connection, derived: Iterable[Stale]) -> None:
-    """Unless they have changed again meanwhile."""
-    by_count: dict[int, list[int]] = {}
-    for each in derived:
-        by_count.setdefault(each.stale, []).append(each.id)
-    for count, ids in by_count.items():
-        for batch in batches(ids):
-            same = update(statements).where(
-                statements.c.id.in_(batch), statements.c.stale + 0 == count
-            )
-            conn.execute(same.values(stale=None, former_shape_id=None))
-
-
-def read_shapes(conn: Connection, ids: Collection[int]) -> dict[int, tuple[str, Shape]]:
-    """Each with its account."""
-    rows = among(conn, select(shapes).where(shapes.c.id.in_(IDS)), ids)
-    return {id_: (account, _decode(body)) for id_, account, body in rows}
-
-
-def last_runs(conn: Connection, shape_ids: Collection[int]) -> dict[int, datetime]:
-    """When a statement of each shape last ran."""
-    last = select(func.max(statements.c.at)).where(statements.c.shape_id == shapes.c.id)
-    find = select(shapes.c.id, last.scalar_subquery()).where(shapes.c.id.in_(IDS))
-    return {id_: at for id_, at in among(conn, find, shape_ids) if at}
+        conn.execute(update(statements).where(statements.c.id == id_).values(shape_id=shape.id))
 
 
 _READ = select(
-    *(statements.c[name] for name in ("id", "query_id", "at", "shape_id", "details", "send")),
+    *statements.c["id", "query_id", "at", "shape_id", "details", "send"],
     queries.c.attempt_id,
     queries.c.state,
-).select_from(_WITH_QUERIES)
+    *attempts.c["dag_id", "task_id", "run_id", "map_index"],
+).select_from(_WITH_QUERIES.outerjoin(attempts, attempts.c.id == queries.c.attempt_id))
+_SHAPES = select(shapes).where(shapes.c.id.in_(IDS))
+_PAGE = 2000
 
 
-def read_statements(
-    conn: Connection,
-    of_shapes: Mapping[int, Shape],
-    since: datetime,
-    ids: Collection[int] | None = None,
+def statements_from(
+    conn: Connection, since: datetime, until: datetime | None = None
 ) -> Iterator[Stored]:
-    """Those of some shapes from a time on, or else those with the given IDs."""
-    chosen = statements.c.shape_id if ids is None else statements.c.id
-    find = _READ.where(chosen.in_(IDS), statements.c.at >= since)
-    rows = list(among(conn, find, of_shapes if ids is None else ids))
-    tasks = select(
-        *(attempts.c[name] for name in ("id", "dag_id", "task_id", "run_id", "map_index"))
-    )
-    task_ids = {row[6] for row in rows} - {None}
-    instances = {
-        id_: Writer(*key)
-        for id_, *key in among(conn, tasks.where(attempts.c.id.in_(IDS)), task_ids)
-    }
-    for id_, query_id, at, shape_id, body, send, attempt_id, state in rows:
-        own = _decode_details(body)
-        statement = Statement(
-            query_id,
-            at if own.has_time else None,
-            of_shapes[shape_id],
-            own.object_ids,
-            own.session_id,
-            column_ids=own.column_ids,
-        )
-        if attempt_id is None:
-            writer = Writer(user=own.user, role=own.role, label=own.label)
-        else:
-            writer = replace(instances[attempt_id], label=own.label)
-        yield Stored(
-            id_, statement, attempt_id, writer, state is None or state in TOOK_EFFECT, send
-        )
+    """Give the statements of a time in the order of replay. Take only as many as you need."""
+    while True:
+        later = statements.c.at >= since, statements.c.at < until if until else true()
+        in_order = select(statements.c.at).where(*later).order_by(statements.c.at)
+        last = conn.scalar(in_order.offset(_PAGE).limit(1))
+        page = _READ.where(*later, statements.c.at <= last if last else true())
+        rows = sorted(conn.execute(page), key=lambda row: (row[2], row[1]))
+        for _, same_query in groupby(_stored(conn, rows), lambda one: one.statement.moment):
+            group = list(same_query)
+            yield from (
+                sorted(group, key=lambda one: creation_first(one.statement)) if group[1:] else group
+            )
+        if last is None or last == datetime.max.replace(tzinfo=UTC):
+            return
+        since = last + timedelta(microseconds=1)
 
 
-def statements_of_attempts(
-    conn: Connection, attempt_ids: Collection[int], account: str | None = None
-) -> Iterator[Stored]:
-    """Return those that took effect, in one account or in all."""
-    find = select(statements.c.id, statements.c.shape_id).select_from(_WITH_QUERIES)
-    shape_ids = {
-        row.id: row.shape_id
-        for row in among(conn, find.where(queries.c.attempt_id.in_(IDS)), attempt_ids)
-    }
-    owned = read_shapes(conn, set(shape_ids.values()))
-    of_shapes = {id_: shape for id_, (owner, shape) in owned.items() if account in (None, owner)}
-    ids = [id_ for id_, shape_id in shape_ids.items() if shape_id in of_shapes]
-    return (each for each in read_statements(conn, of_shapes, BEGINNING, ids) if each.took_effect)
+def statements_of_attempts(conn: Connection, attempt_ids: Collection[int]) -> Iterator[Stored]:
+    return _stored(conn, list(among(conn, _READ.where(queries.c.attempt_id.in_(IDS)), attempt_ids)))
+
+
+def statements_around(
+    conn: Connection, shape_ids: Collection[int], since: datetime
+) -> list[Stored]:
+    """Return the shapes' statements from a time on, and the others of the same attempts."""
+    find = _READ.where(statements.c.shape_id.in_(IDS), statements.c.at >= since)
+    rows = list(among(conn, find, shape_ids))
+    unowned = _stored(conn, [row for row in rows if not row.attempt_id])
+    return [*unowned, *statements_of_attempts(conn, {row.attempt_id for row in rows} - {None})]
+
+
+def late_statements(conn: Connection) -> list[Stored]:
+    return list(_stored(conn, conn.execute(_READ.where(statements.c.is_late.is_not(None))).all()))
+
+
+def clear_late(conn: Connection, ids: Iterable[int], repeats: Iterable[int]) -> None:
+    """:param repeats: Those that were pruned and then loaded again. They are not sent again."""
+    for some, values in ((ids, {"is_late": None}), (repeats, {"send": False})):
+        for batch in batches(some):
+            conn.execute(update(statements).where(statements.c.id.in_(batch)), values)
+
+
+def newest_statement(conn: Connection) -> datetime | None:
+    newest: datetime | None = conn.scalar(select(func.max(statements.c.at)))
+    return newest
+
+
+def next_to_send(conn: Connection, since: datetime) -> datetime | None:
+    """Return the time of the next statement with no task that OpenLineage is to be told of."""
+    find = select(statements.c.at).select_from(_WITH_QUERIES).order_by(statements.c.at).limit(1)
+    wanted = statements.c.at >= since, statements.c.send, queries.c.query_id.is_(None)
+    return conn.scalar(find.where(*wanted))
 
 
 def shapes_run_since(
@@ -291,19 +240,29 @@ def shapes_run_since(
     return ((id_, _decode(body)) for id_, body in conn.execute(find))
 
 
-def statements_around(
-    conn: Connection, account: str, shape_ids: Collection[int], since: datetime
-) -> list[Stored]:
-    """Return the shapes' statements from a time on, and the others of the same attempts."""
-    of_shapes = {id_: shape for id_, (_, shape) in read_shapes(conn, shape_ids).items()}
-    found = list(read_statements(conn, of_shapes, since))
-    attempt_ids = {each.attempt_id for each in found if each.attempt_id}
-    unowned = (each for each in found if not each.attempt_id)
-    return [*unowned, *statements_of_attempts(conn, attempt_ids, account)]
-
-
 def delete_unused_shapes(conn: Connection) -> None:
     conn.execute(delete(shapes).where(~exists().where(statements.c.shape_id == shapes.c.id)))
+
+
+def _stored(conn: Connection, rows: Sequence[Row[Any]]) -> Iterator[Stored]:
+    """Decode each shape only when its turn comes, since a wide one takes much memory."""
+    bodies = {id_: rest for id_, *rest in among(conn, _SHAPES, {row[3] for row in rows})}
+    for id_, query_id, at, shape_id, body, send, attempt_id, state, *task in rows:
+        details, (account, shape) = _decode_details(body), bodies[shape_id]
+        statement = Statement(
+            query_id,
+            at if details.has_time else None,
+            _decode(shape),
+            details.object_ids,
+            details.session_id,
+            column_ids=details.column_ids,
+        )
+        if attempt_id is None:
+            writer = Writer(user=details.user, role=details.role, label=details.label)
+        else:
+            writer = Writer(task[0], task[1], task[2], task[3], label=details.label)
+        took_effect = state is None or state in TOOK_EFFECT
+        yield Stored(id_, statement, attempt_id, writer, took_effect, send, account, shape_id)
 
 
 @flow_cache
@@ -315,8 +274,8 @@ def _encode(account: str, shape: Shape) -> _Encoded:
         (flow.target, {edge for edge in flow.edges if edge.basis in (Basis.RECORDED, Basis.DIRECT)})
         for flow in shape.flows
     ]
-    part = int(digest(encode_shape((recorded, shape.ddl)))[:7], 16)
-    id_ = int(digest(account.encode() + body)[:15], 16)
+    part = int(hex_digest(encode_shape((recorded, shape.ddl)))[:7], 16)
+    id_ = int(hex_digest(account.encode() + body)[:15], 16)
     return _Encoded(id_, zlib.compress(body, 1), part)
 
 

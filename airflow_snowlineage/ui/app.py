@@ -13,7 +13,7 @@ from starlette.datastructures import MutableHeaders
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from airflow_snowlineage.catalog.render import match_document
+from airflow_snowlineage.catalog.output.json import match_document
 from airflow_snowlineage.errors import InputError, NotPermittedError, SnowlineageError
 from airflow_snowlineage.lineage.lookup import UnresolvedNameError
 from airflow_snowlineage.ui import exploration, pages, questions, tabs, usage

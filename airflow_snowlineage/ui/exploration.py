@@ -8,10 +8,10 @@ import msgspec
 from fastapi import APIRouter, Query, Response
 from pydantic import Field
 
-from airflow_snowlineage.catalog.explore import Step
-from airflow_snowlineage.catalog.render import match_document, to_document
-from airflow_snowlineage.catalog.times import parse_time
-from airflow_snowlineage.catalog.usage import reading_document
+from airflow_snowlineage.catalog.output.json import match_document, reading_document
+from airflow_snowlineage.catalog.render import to_document
+from airflow_snowlineage.catalog.trace import Expansion
+from airflow_snowlineage.catalog.words import parse_time
 from airflow_snowlineage.errors import InputError
 from airflow_snowlineage.lineage.lookup import Match
 from airflow_snowlineage.lineage.model import WHOLE, Column, Dataset, Sources, Space
@@ -108,10 +108,10 @@ def explore(ask: Annotated[_Explore, Query()], catalog: ReadersCatalog) -> Respo
     return json_reply(document)
 
 
-def _parse_step(text: str) -> Step:
+def _parse_step(text: str) -> Expansion:
     try:
         step = msgspec.json.decode(text, type=_Step)
     except msgspec.DecodeError as error:
         raise InputError(f"The address is damaged ({error}). Search for the name again.") from None
     column = Column(Dataset(step.name, step.space), step.column or WHOLE)
-    return Step(column, upstream=step.direction == "upstream")
+    return Expansion(column, upstream=step.direction == "upstream")

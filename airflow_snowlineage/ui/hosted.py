@@ -20,8 +20,8 @@ from sqlalchemy import URL, func, select
 from airflow_snowlineage import deployment
 from airflow_snowlineage.jobs.placement import require_same_store, tasks_placement
 from airflow_snowlineage.settings import Settings
+from airflow_snowlineage.store.database import Store
 from airflow_snowlineage.store.records import Scope
-from airflow_snowlineage.store.store import Store
 from airflow_snowlineage.ui.app import create_app
 from airflow_snowlineage.ui.readers import Reader, SharedStore
 from airflow_snowlineage.ui.tabs import AirflowRun

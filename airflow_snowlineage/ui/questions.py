@@ -11,7 +11,7 @@ from pydantic import Field
 from airflow_snowlineage.catalog.answers import Reruns, Shown, Trace
 from airflow_snowlineage.catalog.catalog import EDGE_LIMIT
 from airflow_snowlineage.catalog.render import to_document
-from airflow_snowlineage.catalog.times import parse_time
+from airflow_snowlineage.catalog.words import parse_time
 from airflow_snowlineage.errors import InputError
 from airflow_snowlineage.lineage.model import Sources
 from airflow_snowlineage.store.records import Scope

@@ -14,7 +14,7 @@ from sqlalchemy import URL
 from airflow_snowlineage.catalog.catalog import Catalog
 from airflow_snowlineage.errors import SetupError, StoreError
 from airflow_snowlineage.settings import Settings
-from airflow_snowlineage.store.store import Store, is_absent
+from airflow_snowlineage.store.database import Store, is_absent
 
 _CONNECT_SECONDS = 5
 _CHECK_SECONDS = 30

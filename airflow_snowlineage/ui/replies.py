@@ -9,8 +9,9 @@ import msgspec
 from fastapi import Response
 from pydantic import BaseModel, ConfigDict
 
-from airflow_snowlineage.catalog.render import Document, render
-from airflow_snowlineage.catalog.times import parse_time
+from airflow_snowlineage.catalog.output.json import Document
+from airflow_snowlineage.catalog.render import render
+from airflow_snowlineage.catalog.words import parse_time
 from airflow_snowlineage.lineage.model import Sources
 
 _FILES = {"mermaid": ("plain", "mmd"), "csv": ("csv", "csv"), "html": ("html", "html")}

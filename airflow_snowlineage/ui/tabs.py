@@ -9,11 +9,11 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Query, Request, Response
 from msgspec import Struct
 
-from airflow_snowlineage.catalog.answers import Shown, ShownQuery, Status, counted, listed
+from airflow_snowlineage.catalog.answers import Race, Shown, ShownQuery, Status
 from airflow_snowlineage.catalog.catalog import EDGE_LIMIT, Catalog
-from airflow_snowlineage.catalog.order import Race
-from airflow_snowlineage.catalog.overview import race_text
+from airflow_snowlineage.catalog.pages import race_text
 from airflow_snowlineage.catalog.render import to_document
+from airflow_snowlineage.catalog.words import counted, listed
 from airflow_snowlineage.errors import InputError
 from airflow_snowlineage.lineage.model import Sources
 from airflow_snowlineage.store.records import QueryState, Scope

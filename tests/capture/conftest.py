@@ -7,7 +7,7 @@ import pytest
 from sqlalchemy import URL
 
 from airflow_snowlineage.sandbox import Sandbox
-from airflow_snowlineage.store.store import Store
+from airflow_snowlineage.store.database import Store
 from tests.capture.support import Stored
 
 

@@ -2,8 +2,8 @@
 
 from sqlalchemy import URL, select
 
-from airflow_snowlineage.store import schema
-from airflow_snowlineage.store.store import Store
+from airflow_snowlineage.store.database import Store
+from airflow_snowlineage.store.tables import attempts, queries
 
 
 class Stored:
@@ -15,13 +15,12 @@ class Stored:
             return conn.execute(statement).all()
 
     def attempts(self, **key):
-        return self._rows(select(schema.attempts).filter_by(**key))
+        return self._rows(select(attempts).filter_by(**key))
 
     def queries(self):
         """Each query by its ID, with its attempt's key."""
-        attempts, queries = schema.attempts.c, schema.queries
-        key = attempts.dag_id, attempts.task_id, attempts.map_index, attempts.try_number
-        rows = self._rows(select(queries, *key).join_from(queries, schema.attempts))
+        key = attempts.c["dag_id", "task_id", "map_index", "try_number"]
+        rows = self._rows(select(queries, *key).join_from(queries, attempts))
         return {row.query_id: row for row in rows}
 
     def states(self, *query_ids):

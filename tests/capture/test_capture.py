@@ -17,7 +17,7 @@ from airflow.sdk import DAG, BaseOperator
 from airflow_snowlineage import SnowflakeLineageOperator, record_query_ids
 from airflow_snowlineage.capture import listener, running
 from airflow_snowlineage.settings import Settings
-from airflow_snowlineage.store.logline import reports_in
+from airflow_snowlineage.store.records import reports_in
 from demo.processes import wait_for
 from tests.capture.support import instead_of_sending, is_connector_5, run
 from tests.support.snowflake import FaultySandbox

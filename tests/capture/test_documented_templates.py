@@ -12,7 +12,7 @@ from airflow.sdk.plugins_manager import integrate_macros_plugins
 from jinja2 import UndefinedError
 
 from airflow_snowlineage.capture.tags import key_of
-from airflow_snowlineage.store.query_tags import token_of
+from airflow_snowlineage.store.records import token_of
 from tests.support.shared import REPO
 
 pytestmark = pytest.mark.usefixtures("patient")

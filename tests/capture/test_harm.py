@@ -21,12 +21,12 @@ import pytest
 
 from airflow_snowlineage.capture import patches, running, saver
 from airflow_snowlineage.capture.recorder import CUT_OFF, FAULT
-from airflow_snowlineage.collect.findings import Level
+from airflow_snowlineage.collect.health import Level
 from airflow_snowlineage.jobs import doctor
 from airflow_snowlineage.settings import Settings
-from airflow_snowlineage.store.attempts import record
-from airflow_snowlineage.store.logline import reports_in
-from airflow_snowlineage.store.store import Store
+from airflow_snowlineage.store.database import Store
+from airflow_snowlineage.store.records import reports_in
+from airflow_snowlineage.store.tasks import record
 from demo.processes import free_port
 from tests.capture.support import instead_of_sending, run
 
@@ -88,7 +88,7 @@ class Faults:
         self.patch.setattr("airflow_snowlineage.deployment.store_url", lambda _: over.wait())
 
     def our_store_code_raises(self):
-        self.patch.setattr("airflow_snowlineage.store.attempts.record", fail)
+        self.patch.setattr("airflow_snowlineage.store.tasks.record", fail)
 
     def no_thread_can_start(self):
         self.patch.setattr(saver.Saver, "start", fail)

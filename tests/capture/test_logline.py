@@ -5,8 +5,7 @@ import pytest
 from msgspec.structs import replace
 
 from airflow_snowlineage.errors import InputError
-from airflow_snowlineage.store.logline import reports_in, to_log_line
-from airflow_snowlineage.store.records import AttemptKey, Query, Report
+from airflow_snowlineage.store.records import AttemptKey, Query, Report, reports_in, to_log_line
 
 NOW = datetime(2026, 1, 2, 3, 4, 5, 6, tzinfo=UTC)
 QUERY = Query("01", "account", NOW, NOW, may_have_children=True)

@@ -2,9 +2,9 @@ from datetime import UTC, datetime
 
 from airflow_snowlineage.capture.saver import Saver
 from airflow_snowlineage.settings import Settings
-from airflow_snowlineage.store.attempts import list_attempts
+from airflow_snowlineage.store.database import Store
 from airflow_snowlineage.store.records import AttemptKey, Report, Scope
-from airflow_snowlineage.store.store import Store
+from airflow_snowlineage.store.tasks import list_attempts
 
 
 def test_a_second_thread_may_wait_before_the_first_has_started_the_thread(tmp_path, monkeypatch):

@@ -6,8 +6,7 @@ from hypothesis import strategies as st
 
 from airflow_snowlineage.capture.macros import query_tag
 from airflow_snowlineage.capture.tags import key_of, tag_for
-from airflow_snowlineage.store.query_tags import key_in, name_of, token_of
-from airflow_snowlineage.store.records import AttemptKey
+from airflow_snowlineage.store.records import AttemptKey, key_in, name_of, token_of
 from tests.capture.support import run
 
 pytestmark = pytest.mark.usefixtures("patient")

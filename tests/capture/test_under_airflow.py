@@ -13,8 +13,8 @@ import pytest
 from airflow_snowlineage.collect.poll import run_poll
 from airflow_snowlineage.history.snowflake import Account
 from airflow_snowlineage.settings import Settings
-from airflow_snowlineage.store.logline import MARKER
-from airflow_snowlineage.store.store import Store
+from airflow_snowlineage.store.database import Store
+from airflow_snowlineage.store.records import MARKER
 from demo.processes import free_port
 from tests.capture.support import Stored
 from tests.support.airflow import running_airflow

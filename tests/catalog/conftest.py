@@ -1,7 +1,7 @@
 import pytest
 
-from airflow_snowlineage.store.schema import metadata
-from airflow_snowlineage.store.store import Store
+from airflow_snowlineage.store.database import Store
+from airflow_snowlineage.store.tables import metadata
 from tests.catalog.warehouse import Warehouse
 
 

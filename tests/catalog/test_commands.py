@@ -7,7 +7,7 @@ import pytest
 from click.testing import CliRunner
 
 import airflow_snowlineage
-from airflow_snowlineage.catalog.times import parse_time
+from airflow_snowlineage.catalog.words import parse_time
 from airflow_snowlineage.cli.main import main
 from airflow_snowlineage.errors import InputError
 from airflow_snowlineage.lineage.lookup import Match

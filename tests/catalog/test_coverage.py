@@ -2,8 +2,8 @@
 
 import pytest
 
+from airflow_snowlineage.store.accounts import add_write_span
 from airflow_snowlineage.store.records import QueryState, Scope
-from airflow_snowlineage.store.write_spans import add_write_span
 from tests.catalog.warehouse import hour, replace, write
 
 UNFINISHED = pytest.mark.parametrize(

@@ -17,19 +17,18 @@ from msgspec.structs import replace
 from airflow_snowlineage.capture import patches, running
 from airflow_snowlineage.capture.dag import dag_shape
 from airflow_snowlineage.catalog.catalog import Catalog
-from airflow_snowlineage.catalog.overview import refresh_overview
+from airflow_snowlineage.catalog.pages import refresh_overview
 from airflow_snowlineage.cli.main import main
 from airflow_snowlineage.collect.poll import run_poll
-from airflow_snowlineage.collect.retention import prune
+from airflow_snowlineage.collect.prune import prune
 from airflow_snowlineage.history.snowflake import Account
 from airflow_snowlineage.lineage.model import Dataset
 from airflow_snowlineage.settings import Settings
-from airflow_snowlineage.store.attempts import record
-from airflow_snowlineage.store.dags import dag_tasks, task_owners
-from airflow_snowlineage.store.graph.keys import dataset_id
+from airflow_snowlineage.store.database import Store
+from airflow_snowlineage.store.datasets import dataset_id
+from airflow_snowlineage.store.reads import task_readings
 from airflow_snowlineage.store.records import AttemptKey, DagTask, Report
-from airflow_snowlineage.store.store import Store
-from airflow_snowlineage.store.task_reads import task_readings
+from airflow_snowlineage.store.tasks import dag_tasks, record, task_owners
 from tests.capture.support import run
 from tests.support.shared import REPO
 from tests.support.snowflake import FaultySandbox

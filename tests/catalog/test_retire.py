@@ -3,10 +3,10 @@ from datetime import timedelta
 import pytest
 from sqlalchemy import func, select
 
-from airflow_snowlineage.catalog.times import parse_time
+from airflow_snowlineage.catalog.words import parse_time
 from airflow_snowlineage.lineage.model import Effect, Sources
-from airflow_snowlineage.store.graph import tables
 from airflow_snowlineage.store.records import Scope
+from airflow_snowlineage.store.tables import flows, links, observations, writers
 from tests.catalog.warehouse import arrows, column, facts_of, hour, replace, through_view, write
 
 
@@ -65,7 +65,7 @@ def test_as_of_survives_pruning_for_an_edge_that_came_back(warehouse, catalog):
 
     warehouse.prune(before=30)
     warehouse.prune(before=100)
-    assert count(warehouse, tables.observations) == 6
+    assert count(warehouse, observations) == 6
     assert [catalog.upstream("b.x", as_of=day) for day in days] == before
     assert "pruning has kept only" in " ".join(
         catalog.upstream("b.x", as_of=hour(30)).coverage.notices
@@ -75,9 +75,9 @@ def test_as_of_survives_pruning_for_an_edge_that_came_back(warehouse, catalog):
 
 def test_a_repeat_adds_an_observation_and_no_edges(warehouse):
     warehouse.ran("etl/t", write("A.X>B.X", "A.Y>B.Y", at=0))
-    others = (tables.edges, tables.flows, tables.writers, tables.mentions, tables.terms)
+    others = (flows, links, writers)
     once = [count(warehouse, table) for table in others]
     for at in range(1, 5):
         warehouse.ran("etl/t", write("A.X>B.X", "A.Y>B.Y", at=at))
     assert [count(warehouse, table) for table in others] == once
-    assert (once[0], count(warehouse, tables.observations)) == (2, 5)
+    assert (once[0], count(warehouse, observations)) == (2, 5)

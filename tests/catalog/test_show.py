@@ -5,7 +5,7 @@ import pytest
 from airflow_snowlineage.catalog.answers import Status
 from airflow_snowlineage.errors import InputError
 from airflow_snowlineage.store.records import QueryState, Scope
-from airflow_snowlineage.store.schema import accounts
+from airflow_snowlineage.store.tables import accounts
 from tests.catalog.warehouse import START, arrows, hour, replace, write
 
 

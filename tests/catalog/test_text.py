@@ -10,12 +10,12 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from sqlalchemy import update
 
-from airflow_snowlineage.catalog.text import Layout, to_text
-from airflow_snowlineage.catalog.times import spell_age
+from airflow_snowlineage.catalog.output.text import TextOptions, to_text
+from airflow_snowlineage.catalog.words import spell_age
 from airflow_snowlineage.lineage.model import Effect, Field
-from airflow_snowlineage.store.fields import save_fields
+from airflow_snowlineage.store.datasets import save_fields
 from airflow_snowlineage.store.records import QueryState, Scope
-from airflow_snowlineage.store.schema import attempts
+from airflow_snowlineage.store.tables import attempts
 from tests.catalog.test_commands import snowlineage
 from tests.catalog.warehouse import column, hour, replace, through_view, write
 
@@ -83,32 +83,36 @@ def test_queries_that_need_no_attention_are_counted(warehouse, catalog):
     warehouse.ran("etl/read", at=1, run="r", state=QueryState.NO_LINEAGE, reason="it only read")
     warehouse.ran("etl/bad", at=1, run="r", state=QueryState.FAILED, reason="it failed")
     shown = catalog.show(Scope("etl", "r"))
-    text = to_text(shown, Layout())
+    text = to_text(shown, TextOptions())
     assert "read, try 1: done  1 query: 1 that wrote nothing" in text
     assert "etl-r-bad--1-1  failed  it failed" in text
     assert "etl-r-read" not in text
-    assert "etl-r-read" in to_text(shown, Layout(list_queries=True))
+    assert "etl-r-read" in to_text(shown, TextOptions(list_queries=True))
 
 
 def test_a_write_with_no_source_names_its_table_and_its_writer(warehouse, catalog):
     warehouse.ran("ingest/ads", write(into="SPEND", columns=("USD",), at=1))
-    assert "DB.S.SPEND  [ingest/ads]" in to_text(catalog.show("ingest"), Layout())
-    assert "DB.S.SPEND is written by [ingest/ads]." in to_text(catalog.upstream("spend"), Layout())
+    assert "DB.S.SPEND  [ingest/ads]" in to_text(catalog.show("ingest"), TextOptions())
+    assert "DB.S.SPEND is written by [ingest/ads]." in to_text(
+        catalog.upstream("spend"), TextOptions()
+    )
 
 
 def test_a_view_is_labelled_with_the_task_that_defined_it(warehouse, catalog):
     warehouse.ran("dbt/view", replace(into="V", columns=("X",), at=1))
     warehouse.ran("dbt/table", through_view("RAW.X", "V.X", "MART.X", at=2))
-    assert "V.X (view)  defined by [dbt/view]" in to_text(catalog.downstream("raw.x"), Layout())
-    upstream = to_text(catalog.upstream("mart.x"), Layout())
+    assert "V.X (view)  defined by [dbt/view]" in to_text(
+        catalog.downstream("raw.x"), TextOptions()
+    )
+    upstream = to_text(catalog.upstream("mart.x"), TextOptions())
     assert "V.X (view)  read by [dbt/table]" in upstream
     assert "RAW.X  in a view defined by [dbt/view]" in upstream
 
 
 def test_a_merge_does_not_list_itself_unless_its_key_was_asked_about(warehouse, catalog):
     warehouse.ran("etl/merge", write("RAW.ID>DIM.ID", filters=["DIM.ID"], at=1))
-    assert "filter" not in to_text(catalog.downstream("raw.id"), Layout())
-    assert "DB.S.DIM.ID by DB.S.DIM" in to_text(catalog.downstream("dim.id"), Layout())
+    assert "filter" not in to_text(catalog.downstream("raw.id"), TextOptions())
+    assert "DB.S.DIM.ID by DB.S.DIM" in to_text(catalog.downstream("dim.id"), TextOptions())
 
 
 def test_reruns_pair_each_table_read_with_the_one_written_and_name_mapped_tasks(warehouse, catalog):
@@ -116,14 +120,14 @@ def test_reruns_pair_each_table_read_with_the_one_written_and_name_mapped_tasks(
     warehouse.ran("etl/t", *steps, run="r", map_index=0)
     with warehouse.store.writing() as conn:
         conn.execute(update(attempts).values(map_name="google"))
-    assert to_text(catalog.reruns("a.x", hour(0)), Layout()).splitlines()[1:4] == [
+    assert to_text(catalog.reruns("a.x", hour(0)), TextOptions()).splitlines()[1:4] == [
         "  1. etl/t[0: google]  run ID r, 2026-03-01 01:00",
         "       DB.S.A -> DB.S.B",
         "       DB.S.B -> DB.S.C",
     ]
-    assert "t[0: google], try 1" in to_text(catalog.show("etl"), Layout())
+    assert "t[0: google], try 1" in to_text(catalog.show("etl"), TextOptions())
 
 
 def test_a_dropped_source_is_marked(warehouse, catalog):
     warehouse.ran("etl/t", write("A.X>B.X", at=1), write(into="A", effect=Effect.DROP, at=2))
-    assert "DB.S.A.X (dropped)" in to_text(catalog.upstream("b.x"), Layout())
+    assert "DB.S.A.X (dropped)" in to_text(catalog.upstream("b.x"), TextOptions())

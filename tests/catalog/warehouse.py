@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 from sqlalchemy import update
 
 from airflow_snowlineage.catalog.catalog import Catalog
-from airflow_snowlineage.collect.retention import prune
+from airflow_snowlineage.collect.prune import prune
 from airflow_snowlineage.lineage.model import (
     WHOLE,
     Basis,
@@ -18,9 +18,9 @@ from airflow_snowlineage.lineage.model import (
     Write,
 )
 from airflow_snowlineage.settings import Settings
-from airflow_snowlineage.store.attempts import list_attempts, record
 from airflow_snowlineage.store.records import AttemptKey, Query, QueryState, Report, Scope
-from airflow_snowlineage.store.schema import attempts
+from airflow_snowlineage.store.tables import attempts
+from airflow_snowlineage.store.tasks import list_attempts, record
 from tests.support.graph import add_writes
 
 START = datetime(2026, 3, 1, tzinfo=UTC)
@@ -121,7 +121,7 @@ class Warehouse:
                 (attempt_id,) = (attempt.id for attempt in found if attempt.key == key)
             settled_at = None if state in (QueryState.PENDING, QueryState.PARTIAL) else end
             conn.execute(update(attempts).filter_by(id=attempt_id).values(settled_at=settled_at))
-            add_writes(conn, attempt_id, account, writes, labels)
+        add_writes(self.store, attempt_id, account, writes, labels)
         return attempt_id
 
     def prune(self, before):

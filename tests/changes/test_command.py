@@ -15,8 +15,8 @@ from airflow_snowlineage import open_catalog
 from airflow_snowlineage.jobs.publishing import Publication, publish_snapshot
 from airflow_snowlineage.sandbox import Sandbox
 from airflow_snowlineage.settings import Settings
+from airflow_snowlineage.store.database import Store
 from airflow_snowlineage.store.records import DagTask
-from airflow_snowlineage.store.store import Store
 from tests.support.production import (
     collect,
     dashboard,

@@ -7,9 +7,8 @@ import pytest
 from airflow_snowlineage.changes.dbt import Project
 from airflow_snowlineage.changes.names import Renaming
 from airflow_snowlineage.errors import InputError
-from airflow_snowlineage.lineage.model import Dataset
-from airflow_snowlineage.lineage.names import spell
-from airflow_snowlineage.lineage.reads import Reader
+from airflow_snowlineage.lineage.model import Dataset, spell
+from airflow_snowlineage.lineage.usage import Reader
 
 TABLE = Dataset(("D", "S", "T"))
 OTHER = Dataset(("D", "S", "OTHER"))

@@ -8,8 +8,7 @@ from hypothesis import strategies as st
 from airflow_snowlineage.changes.names import Renaming
 from airflow_snowlineage.changes.replay import of_scripts
 from airflow_snowlineage.errors import InputError
-from airflow_snowlineage.lineage.model import Dataset
-from airflow_snowlineage.lineage.names import spell
+from airflow_snowlineage.lineage.model import Dataset, spell
 
 CASES = tomllib.loads((Path(__file__).parent / "cases.toml").read_text())
 BEFORE = {

@@ -7,8 +7,8 @@ from airflow_snowlineage.catalog.catalog import Catalog
 from airflow_snowlineage.catalog.snapshot import make_snapshot
 from airflow_snowlineage.errors import InputError
 from airflow_snowlineage.settings import Settings
+from airflow_snowlineage.store.database import Store
 from airflow_snowlineage.store.records import QueryState
-from airflow_snowlineage.store.store import Store
 from tests.catalog.warehouse import Warehouse, hour, replace, write
 from tests.collect.commands import run
 from tests.history.exports import json_lines

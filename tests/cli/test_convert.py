@@ -11,9 +11,9 @@ import pytest
 from click.testing import CliRunner
 
 from airflow_snowlineage.cli.convert import convert as convert_command
+from airflow_snowlineage.cli.convert import query as query_command
 from airflow_snowlineage.cli.main import main
 from airflow_snowlineage.cli.options import write_output
-from airflow_snowlineage.cli.query import query as query_command
 from airflow_snowlineage.errors import InputError
 from tests.history import exports
 from tests.history.exports import FORMS, ROWS, copy, row, source, written

@@ -1,4 +1,4 @@
-from airflow_snowlineage.store.store import Store
+from airflow_snowlineage.store.database import Store
 from tests.collect.commands import run
 
 

@@ -10,13 +10,18 @@ from airflow_snowlineage.catalog.catalog import Catalog
 from airflow_snowlineage.lineage.graph import build_graph
 from airflow_snowlineage.lineage.model import Sources
 from airflow_snowlineage.settings import Settings
-from airflow_snowlineage.store.attempts import list_attempts
-from airflow_snowlineage.store.logline import to_log_line
-from airflow_snowlineage.store.queries import list_queries
-from airflow_snowlineage.store.records import AttemptKey, Query, QueryState, Report, Scope
-from airflow_snowlineage.store.schema import shapes, statements
-from airflow_snowlineage.store.store import Store
-from airflow_snowlineage.store.writes import writes_of_statements
+from airflow_snowlineage.store.database import Store
+from airflow_snowlineage.store.derived import writes_of_statements
+from airflow_snowlineage.store.records import (
+    AttemptKey,
+    Query,
+    QueryState,
+    Report,
+    Scope,
+    to_log_line,
+)
+from airflow_snowlineage.store.tables import shapes, statements
+from airflow_snowlineage.store.tasks import list_attempts, list_queries
 from tests.collect.commands import run, run_installed
 from tests.collect.world import stored_edges
 from tests.history.exports import copy, json_lines

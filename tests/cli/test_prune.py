@@ -4,13 +4,12 @@ import pytest
 from sqlalchemy import func, select, update
 
 from airflow_snowlineage.catalog.catalog import Catalog
-from airflow_snowlineage.deliver.sender import deliver
+from airflow_snowlineage.deliver.events import deliver
 from airflow_snowlineage.settings import Settings
-from airflow_snowlineage.store.attempts import record
-from airflow_snowlineage.store.outbox import outbox
+from airflow_snowlineage.store.database import Store
 from airflow_snowlineage.store.records import AttemptKey, Query, Report
-from airflow_snowlineage.store.schema import queries, shapes, statements
-from airflow_snowlineage.store.store import Store
+from airflow_snowlineage.store.tables import outbox, queries, shapes, statements
+from airflow_snowlineage.store.tasks import record
 from tests.collect.commands import run
 from tests.history.exports import copy, json_lines
 

@@ -5,12 +5,12 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from sqlalchemy import URL
 
-from airflow_snowlineage.cli import status
-from airflow_snowlineage.collect.status import read_status
+from airflow_snowlineage.cli import operate as status
+from airflow_snowlineage.collect.health import read_status
 from airflow_snowlineage.store.accounts import update_account
-from airflow_snowlineage.store.attempts import record
+from airflow_snowlineage.store.database import Store
 from airflow_snowlineage.store.records import AttemptKey, Query, QueryState, Report
-from airflow_snowlineage.store.store import Store
+from airflow_snowlineage.store.tasks import record
 from tests.collect.commands import run, run_installed
 
 

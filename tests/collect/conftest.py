@@ -1,6 +1,6 @@
 import pytest
 
-from airflow_snowlineage.store.store import Store
+from airflow_snowlineage.store.database import Store
 from tests.collect.world import World
 from tests.support.snowflake import FaultySandbox
 

@@ -5,9 +5,10 @@ from datetime import UTC, datetime, timedelta
 
 from sqlalchemy import Integer, Text, cast, func, literal, select
 
-from airflow_snowlineage.store.attempts import record
+from airflow_snowlineage.store.database import batches
 from airflow_snowlineage.store.records import AttemptKey, Query, Report
-from airflow_snowlineage.store.schema import attempts, batches, queries, shapes, statements
+from airflow_snowlineage.store.tables import attempts, queries, shapes, statements
+from airflow_snowlineage.store.tasks import record
 from tests.history.exports import source, written
 
 IDS_A_TASK = 10

@@ -7,13 +7,13 @@ from itertools import count
 import pytest
 
 from airflow_snowlineage.catalog.catalog import Catalog
-from airflow_snowlineage.collect import sources
-from airflow_snowlineage.collect.status import read_status
-from airflow_snowlineage.deliver.queue import queue_settled
+from airflow_snowlineage.collect import poll as sources
+from airflow_snowlineage.collect.health import read_status
+from airflow_snowlineage.deliver.events import queue_settled
 from airflow_snowlineage.errors import InputError, SetupError
 from airflow_snowlineage.history import sql
 from airflow_snowlineage.settings import Settings
-from airflow_snowlineage.store.write_spans import add_write_span, write_days, write_spans
+from airflow_snowlineage.store.accounts import add_write_span, write_days, write_spans
 from tests.collect.commands import run
 from tests.collect.world import COPY_A_TO_B, hours, minutes
 from tests.history.exports import copy

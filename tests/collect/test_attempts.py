@@ -4,9 +4,9 @@ import uuid
 
 from airflow_snowlineage.collect.settle import settle_overdue
 from airflow_snowlineage.lineage.model import Basis, Dataset, Field
-from airflow_snowlineage.store.attempts import abandon
-from airflow_snowlineage.store.fields import known_fields
+from airflow_snowlineage.store.datasets import known_fields
 from airflow_snowlineage.store.records import QueryState
+from airflow_snowlineage.store.tasks import abandon
 from tests.collect.world import COPY_A_TO_B, COPY_A_TO_C, hours, key, minutes
 
 # Both of the view's columns feed the one target, so only the definition can pair them.

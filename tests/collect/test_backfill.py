@@ -9,7 +9,7 @@ from airflow_snowlineage.collect.backfill import backfill
 from airflow_snowlineage.collect.settle import settle_ready
 from airflow_snowlineage.errors import SetupError, TransientError
 from airflow_snowlineage.history.sql import Window
-from airflow_snowlineage.store.leases import lease
+from airflow_snowlineage.store.database import lease
 from tests.collect.commands import run, run_installed
 from tests.collect.test_states import procedure
 from tests.collect.world import COPY_A_TO_B, COPY_A_TO_C, hours

@@ -1,6 +1,6 @@
 import pytest
 
-from airflow_snowlineage.collect.checks import (
+from airflow_snowlineage.collect.health import (
     check_account,
     check_executor,
     check_option_names,

@@ -5,17 +5,18 @@ from functools import partial
 
 import pytest
 
-from airflow_snowlineage.collect import fetch, poll, sources
-from airflow_snowlineage.collect.checks import check_account
-from airflow_snowlineage.collect.status import read_status
+from airflow_snowlineage.collect import fetch, poll
+from airflow_snowlineage.collect import poll as sources
+from airflow_snowlineage.collect.health import check_account, read_status
+from airflow_snowlineage.collect.poll import Source
 from airflow_snowlineage.errors import TransientError
 from airflow_snowlineage.history import snowflake, sql
 from airflow_snowlineage.history.faults import HISTORY_ROLE, QueryTimeoutError
 from airflow_snowlineage.history.snowflake import Account, Session
 from airflow_snowlineage.history.sql import Request
 from airflow_snowlineage.lineage.model import Dataset
-from airflow_snowlineage.store.fields import known_fields
-from airflow_snowlineage.store.leases import lease
+from airflow_snowlineage.store.database import lease
+from airflow_snowlineage.store.datasets import known_fields
 from tests.collect.test_states import procedure
 from tests.collect.world import COPY_A_TO_B, COPY_A_TO_C, hours, minutes
 from tests.history.exports import row, source, written
@@ -246,8 +247,8 @@ def test_a_source_that_cannot_be_read_turns_off_only_itself(world, monkeypatch):
         session.fetch(sql.probe("NO_SUCH_VIEW"))
 
     ran = []
-    missing = sources.Source("gossip", ("NO_SUCH_VIEW",), HISTORY_ROLE, read_missing_view, False)
-    sound = sources.Source("news", (), HISTORY_ROLE, lambda *_: ran.append(1), False)
+    missing = Source("gossip", ("NO_SUCH_VIEW",), HISTORY_ROLE, read_missing_view, False)
+    sound = Source("news", (), HISTORY_ROLE, lambda *_: ran.append(1), False)
     monkeypatch.setattr(sources, "SOURCES", (missing, sound))
     ids = world.task(COPY_A_TO_B)
     assert "Could not collect gossip" in world.poll().warning

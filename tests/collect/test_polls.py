@@ -2,8 +2,8 @@
 
 import pytest
 
+from airflow_snowlineage.collect.health import read_status
 from airflow_snowlineage.collect.poll import run_poll
-from airflow_snowlineage.collect.status import read_status
 from airflow_snowlineage.errors import SetupError, TransientError
 from airflow_snowlineage.history.snowflake import Account
 from airflow_snowlineage.store.records import QueryState

@@ -4,10 +4,10 @@ from datetime import UTC, datetime
 
 from airflow_snowlineage.catalog.catalog import Catalog
 from airflow_snowlineage.catalog.render import render, to_document
-from airflow_snowlineage.lineage.tags import PRIVACY_CATEGORY, Tag
-from airflow_snowlineage.store.attempts import record
+from airflow_snowlineage.lineage.usage import PRIVACY_CATEGORY, Tag
+from airflow_snowlineage.store.datasets import TAGS, Copy, save_copy
 from airflow_snowlineage.store.records import AttemptKey, Query, QueryState, Report, Scope
-from airflow_snowlineage.store.tags import TAGS, Copy, save_copy
+from airflow_snowlineage.store.tasks import record
 
 
 def run_task(world, task, read, *writes, read_first=True):

@@ -9,12 +9,10 @@ from sqlalchemy import func, select
 
 from airflow_snowlineage.collect import settle
 from airflow_snowlineage.settings import Settings
-from airflow_snowlineage.store.attempts import list_attempts
-from airflow_snowlineage.store.graph.tables import observations
-from airflow_snowlineage.store.queries import list_queries
+from airflow_snowlineage.store.database import Store
 from airflow_snowlineage.store.records import Scope
-from airflow_snowlineage.store.schema import leases, metadata
-from airflow_snowlineage.store.store import Store
+from airflow_snowlineage.store.tables import leases, metadata, observations
+from airflow_snowlineage.store.tasks import list_attempts, list_queries
 from tests.collect import workers
 from tests.collect.test_states import procedure
 from tests.collect.world import COPY_A_TO_B, COPY_A_TO_C, hours, minutes

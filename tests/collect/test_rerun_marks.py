@@ -5,8 +5,8 @@ import pytest
 from airflow_snowlineage.catalog.catalog import Catalog
 from airflow_snowlineage.catalog.render import to_document
 from airflow_snowlineage.rerun.plan import steps_of
-from airflow_snowlineage.store.dags import save_dag
 from airflow_snowlineage.store.records import DagTask
+from airflow_snowlineage.store.tasks import save_dag
 from tests.collect.world import COPY_A_TO_B, COPY_A_TO_C, hours
 
 INTO_NEW = "insert into new (x) select x from a"

@@ -7,12 +7,12 @@ from functools import partial
 import pytest
 from sqlalchemy import Engine, NullPool, create_engine, event
 
+from airflow_snowlineage.collect.health import read_status
 from airflow_snowlineage.collect.poll import run_poll
 from airflow_snowlineage.collect.settle import settle_overdue
-from airflow_snowlineage.collect.status import read_status
 from airflow_snowlineage.history.snowflake import Account
 from airflow_snowlineage.settings import Settings
-from airflow_snowlineage.store.store import Store
+from airflow_snowlineage.store.database import Store
 from demo.processes import wait_for
 from tests.collect import crowd
 from tests.collect.world import hours

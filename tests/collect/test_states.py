@@ -2,7 +2,7 @@
 
 import pytest
 
-from airflow_snowlineage.collect.loading import load_rows
+from airflow_snowlineage.collect.ingest import load_rows
 from airflow_snowlineage.collect.settle import settle_overdue
 from airflow_snowlineage.lineage.rows import parse_row
 from airflow_snowlineage.store.records import QueryState

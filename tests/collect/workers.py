@@ -12,9 +12,9 @@ from sqlalchemy import Engine, event
 from airflow_snowlineage.collect.poll import run_poll
 from airflow_snowlineage.history.snowflake import Account
 from airflow_snowlineage.settings import Settings
-from airflow_snowlineage.store.attempts import record
+from airflow_snowlineage.store.database import Store
 from airflow_snowlineage.store.records import AttemptKey, Query, Report
-from airflow_snowlineage.store.store import Store
+from airflow_snowlineage.store.tasks import record
 
 context = multiprocessing.get_context("forkserver")
 context.set_forkserver_preload([__name__, "pytest", "alembic.command", "psycopg"])

@@ -12,10 +12,10 @@ from airflow_snowlineage.collect.poll import run_poll
 from airflow_snowlineage.history.snowflake import Account
 from airflow_snowlineage.lineage.model import Basis
 from airflow_snowlineage.settings import Settings
-from airflow_snowlineage.store.attempts import list_attempts, progress, record
-from airflow_snowlineage.store.graph import read, tables
-from airflow_snowlineage.store.queries import list_queries
+from airflow_snowlineage.store import tables
+from airflow_snowlineage.store.graph import each_write_since, read_flows
 from airflow_snowlineage.store.records import AttemptKey, Query, Report, Scope
+from airflow_snowlineage.store.tasks import list_attempts, list_queries, progress, record
 
 COPY_A_TO_B = "insert into b (x) select x from a"
 COPY_A_TO_C = "insert into c (x) select x from a"
@@ -106,8 +106,8 @@ class World:
 def stored_edges(store, settings, task=None, bases=(Basis.RECORDED,), databases=("D",)):
     """The graph's edges as `TABLE.COLUMN>TABLE.COLUMN`, once for each time that one was written."""
     with store.reading() as conn:
-        flows = read.read_flows(conn, conn.scalars(select(tables.flows.c.id)).all())
-        writes = read.each_write_since(conn, flows, datetime.min.replace(tzinfo=UTC))
+        flows = read_flows(conn, conn.scalars(select(tables.flows.c.id)).all())
+        writes = each_write_since(conn, flows, datetime.min.replace(tzinfo=UTC))
         return sorted(
             ">".join(f"{end.dataset.parts[-1]}.{end.name}" for end in (edge.source, edge.target))
             for write in writes

@@ -3,7 +3,7 @@
 import shutil
 from contextlib import ExitStack, contextmanager
 
-from airflow_snowlineage.store.store import Store
+from airflow_snowlineage.store.database import Store
 from demo.processes import Server, free_port, stop
 from tests.support.airflow import running_airflow
 from tests.support.needs import redis_server

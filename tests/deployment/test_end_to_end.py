@@ -18,8 +18,8 @@ from airflow_snowlineage.catalog.catalog import Catalog
 from airflow_snowlineage.formats.json import graph_document
 from airflow_snowlineage.formats.mermaid import to_mermaid
 from airflow_snowlineage.lineage.model import Sources
+from airflow_snowlineage.store.database import Store
 from airflow_snowlineage.store.records import Scope
-from airflow_snowlineage.store.store import Store
 from tests.deployment.deployments import one_machine, two_workers
 from tests.support.openlineage import column_edges, validate
 from tests.support.shared import REPO, SHARED

@@ -8,8 +8,8 @@ import pytest
 
 from airflow_snowlineage.deployment import open_store, read_settings
 from airflow_snowlineage.jobs import placement, waiting
-from airflow_snowlineage.store.attempts import record
 from airflow_snowlineage.store.records import AttemptKey, Report, Scope
+from airflow_snowlineage.store.tasks import record
 
 RUN = Scope("dag", "run")
 

@@ -6,8 +6,8 @@ from airflow_snowlineage.cli.inputs import Inputs
 from airflow_snowlineage.formats.openlineage.names import identify, storable
 from airflow_snowlineage.lineage.graph import build_graph
 from airflow_snowlineage.lineage.model import Dataset, Evidence, Sources
+from airflow_snowlineage.lineage.run_view import Timeline
 from airflow_snowlineage.lineage.statements import extract
-from airflow_snowlineage.lineage.timeline import Timeline
 
 
 def writes_in(path):

@@ -6,11 +6,13 @@ import pytest
 
 from airflow_snowlineage.collect.poll import run_poll
 from airflow_snowlineage.history.snowflake import Account
+from airflow_snowlineage.lineage.model import Dataset
 from airflow_snowlineage.sandbox import Sandbox
 from airflow_snowlineage.settings import Settings
-from airflow_snowlineage.store.attempts import record
+from airflow_snowlineage.store.database import Store
+from airflow_snowlineage.store.datasets import save_datasets
 from airflow_snowlineage.store.records import AttemptKey, Query, Report
-from airflow_snowlineage.store.store import Store
+from airflow_snowlineage.store.tasks import record
 from tests.events.endpoint import running_endpoint
 from tests.support.marquez import marquez  # noqa: F401
 
@@ -51,6 +53,10 @@ class Shop:
         closed_at = datetime.now(UTC) if closed else None
         with self.store.writing() as conn:
             record(conn, Report(key, started_at, closed_at, tuple(queries), **more))
+
+    def forget_columns(self, conn, table):
+        name = Dataset(tuple(self.name(table).split(".")))
+        save_datasets(conn, "sandbox", {name: {"fields": None}})
 
     def collect(self, hours_later=1):
         now = datetime.now(UTC) + timedelta(hours=hours_later)

@@ -9,18 +9,17 @@ from unittest import mock
 import pytest
 from click.testing import CliRunner
 from openlineage.client.transport.kafka import KafkaConfig, KafkaTransport
-from sqlalchemy import delete
+from sqlalchemy import update
 
 from airflow_snowlineage.cli.main import main
-from airflow_snowlineage.collect.retention import prune
-from airflow_snowlineage.deliver.sender import deliver
+from airflow_snowlineage.collect.prune import prune
+from airflow_snowlineage.deliver.events import deliver
 from airflow_snowlineage.deliver.transport import create_transport
 from airflow_snowlineage.store import outbox
-from airflow_snowlineage.store.attempts import record
-from airflow_snowlineage.store.leases import lease
+from airflow_snowlineage.store.database import Store, lease
 from airflow_snowlineage.store.records import AttemptKey, ParentRun, Query, Report
-from airflow_snowlineage.store.schema import schemas
-from airflow_snowlineage.store.store import Store
+from airflow_snowlineage.store.tables import datasets
+from airflow_snowlineage.store.tasks import record
 from demo.processes import free_port
 from tests.collect.commands import run
 from tests.events.endpoint import http, running_endpoint
@@ -256,7 +255,7 @@ def test_one_process_delivers_at_a_time(shop, endpoint):
 def test_a_table_with_no_known_schema_is_held_without_blocking_and_goes_later(shop, endpoint):
     shop.fill()
     with shop.store.writing() as conn:
-        conn.execute(delete(schemas).where(schemas.c.dataset.like('%"A"]')))
+        shop.forget_columns(conn, "A")
 
     result = emit(shop, "--url", endpoint.url)
     assert (result.exit_code, result.stdout) == (1, "OpenLineage runs: 2 sent, 1 held.\n")
@@ -272,7 +271,7 @@ def test_a_table_with_no_known_schema_is_held_without_blocking_and_goes_later(sh
 def test_partial_schemas_go_on_request(shop, endpoint):
     shop.fill()
     with shop.store.writing() as conn:
-        conn.execute(delete(schemas))
+        conn.execute(update(datasets).values(fields=None))
     assert emit(shop, "--url", endpoint.url, "--partial-schemas").exit_code == 0
     assert last_schema(endpoint, shop.name("A")) == {"X": "UNKNOWN"}
 

@@ -10,7 +10,7 @@ from unittest import mock
 
 import pytest
 
-from airflow_snowlineage.collect.findings import Level
+from airflow_snowlineage.collect.health import Level
 from airflow_snowlineage.errors import SetupError
 from airflow_snowlineage.hooks.openlineage import check_openlineage, find_transport, job_namespace
 from airflow_snowlineage.settings import Settings

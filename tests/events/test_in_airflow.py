@@ -15,7 +15,7 @@ from click.testing import CliRunner
 from airflow_snowlineage.cli.main import main
 from airflow_snowlineage.formats.openlineage import dataset_namespace
 from airflow_snowlineage.sandbox import Sandbox
-from airflow_snowlineage.store.store import Store
+from airflow_snowlineage.store.database import Store
 from demo.marquez import running_marquez
 from tests.events.cases import arrived, labelled
 from tests.support.airflow import running_airflow

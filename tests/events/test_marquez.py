@@ -13,16 +13,14 @@ from unittest import mock
 import pytest
 import requests
 from click.testing import CliRunner
-from sqlalchemy import delete
 
 from airflow_snowlineage.cli.main import main
-from airflow_snowlineage.deliver.sender import deliver
+from airflow_snowlineage.deliver.events import deliver
 from airflow_snowlineage.deliver.transport import create_transport
 from airflow_snowlineage.formats.openlineage import dataset_namespace, file_events
 from airflow_snowlineage.formats.openlineage.names import can_look_up
 from airflow_snowlineage.lineage.model import Column, Dataset
 from airflow_snowlineage.store.records import ParentRun
-from airflow_snowlineage.store.schema import schemas
 from demo.marquez import running_marquez
 from tests.events.cases import arrived, expected_edges
 from tests.events.endpoint import http
@@ -141,7 +139,7 @@ def test_columns_neither_shrink_nor_double(marquez, shop):
     shop.run("first", "insert into a (x) select x from src")
     shop.collect()
     with shop.store.writing() as conn:
-        conn.execute(delete(schemas).where(schemas.c.dataset.like('%"SRC"]')))
+        shop.forget_columns(conn, "SRC")
     send(shop, marquez)
     assert columns(marquez, shop, "A") == ["ID:NUMBER", "X:TEXT", "Y:TEXT"]
     assert columns(marquez, shop, "SRC") == ["X:UNKNOWN"]

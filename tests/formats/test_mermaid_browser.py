@@ -6,15 +6,14 @@ import re
 
 import pytest
 
+from airflow_snowlineage.exports.export import Export
+from airflow_snowlineage.exports.rows import read_rows
 from airflow_snowlineage.formats.mermaid import to_mermaid
 from airflow_snowlineage.formats.viewer import npm
-from airflow_snowlineage.history.files.export import Export
-from airflow_snowlineage.history.files.rows import read_rows
 from airflow_snowlineage.lineage.graph import build_graph
-from airflow_snowlineage.lineage.model import Column, Dataset, Sources, Space
-from airflow_snowlineage.lineage.names import resolve_name, spell
+from airflow_snowlineage.lineage.model import Column, Dataset, Sources, Space, resolve_name, spell
+from airflow_snowlineage.lineage.run_view import Timeline
 from airflow_snowlineage.lineage.statements import extract
-from airflow_snowlineage.lineage.timeline import Timeline
 from tests.formats.graphs import EVERYTHING, column, graph_of, wide
 from tests.support.browser import browser  # noqa: F401
 from tests.support.shared import REPO, shared_files

@@ -8,9 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from airflow_snowlineage.errors import InputError
-from airflow_snowlineage.history.files import records, text
-from airflow_snowlineage.history.files.export import Export
-from airflow_snowlineage.history.files.rows import read_rows
+from airflow_snowlineage.exports import records, text
+from airflow_snowlineage.exports.export import Export
+from airflow_snowlineage.exports.rows import read_rows
 from airflow_snowlineage.history.timestamps import parse_timestamp
 from airflow_snowlineage.lineage.rows import parse_row
 from tests.history import exports
@@ -52,7 +52,7 @@ def test_every_export_gives_the_same_rows(read, form, saving):
 @pytest.mark.parametrize("size", [7, 64, 1021])
 def test_where_blocks_end_changes_nothing(read, monkeypatch, form, size):
     monkeypatch.setattr(text, "_PIECE", size)
-    monkeypatch.setattr("airflow_snowlineage.history.files.detect._HEAD_SIZE", 1500)
+    monkeypatch.setattr("airflow_snowlineage.exports.detect._HEAD_SIZE", 1500)
     content = SAVINGS["crlf"](FORMS[form](ROWS * 3))
     assert read(content) == (parsed(ROWS * 3), [])
 

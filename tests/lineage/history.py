@@ -9,8 +9,8 @@ from datetime import UTC, datetime, timedelta
 from airflow_snowlineage.lineage.graph import build_graph
 from airflow_snowlineage.lineage.model import Evidence
 from airflow_snowlineage.lineage.rows import parse_row
+from airflow_snowlineage.lineage.run_view import Timeline
 from airflow_snowlineage.lineage.statements import extract
-from airflow_snowlineage.lineage.timeline import Timeline
 
 START = datetime(2026, 5, 1, 8, tzinfo=UTC)
 

@@ -4,7 +4,7 @@ from airflow_snowlineage.errors import InputError
 from airflow_snowlineage.lineage import graph as graphs
 from airflow_snowlineage.lineage.graph import build_graph, table_level
 from airflow_snowlineage.lineage.lookup import GraphNames, resolve
-from airflow_snowlineage.lineage.names import spell_parts
+from airflow_snowlineage.lineage.model import spell_parts
 from tests.lineage.history import arrows, graph_of, rows_of, short, writes_of
 
 ROWS = rows_of(

@@ -3,8 +3,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from airflow_snowlineage.errors import InputError
-from airflow_snowlineage.lineage.model import Column, Dataset, Space
-from airflow_snowlineage.lineage.names import parse_name, resolve_name, spell
+from airflow_snowlineage.lineage.model import (
+    Column,
+    Dataset,
+    Space,
+    parse_name,
+    resolve_name,
+    spell,
+)
 
 
 @pytest.mark.parametrize(

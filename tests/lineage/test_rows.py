@@ -10,10 +10,9 @@ import pytest
 
 from airflow_snowlineage.errors import InputError
 from airflow_snowlineage.lineage import rows
-from airflow_snowlineage.lineage.ddl import Action
 from airflow_snowlineage.lineage.model import UNKNOWN_TIME
 from airflow_snowlineage.lineage.rows import parse_row
-from airflow_snowlineage.lineage.statements import extract
+from airflow_snowlineage.lineage.statements import Action, extract
 from tests.lineage.history import START, arrows, graph_of, named, rows_of, step_row, writes_of
 
 STEP = {"ddl": "create T#3 A", "write": "T#3", "columns": {"A": "view:V#2.A / S#1.A", "B": "S#1.B"}}

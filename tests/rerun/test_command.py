@@ -11,7 +11,7 @@ from click.testing import CliRunner
 
 from airflow_snowlineage.cli.main import main
 from airflow_snowlineage.sandbox import Sandbox
-from airflow_snowlineage.store.store import Store
+from airflow_snowlineage.store.database import Store
 from tests.collect.world import World, hours
 
 BUILD = "create or replace table new as select x from a"

@@ -13,10 +13,9 @@ from airflow_snowlineage.store.accounts import (
     rekey_watched_queries,
     update_account,
 )
-from airflow_snowlineage.store.attempts import record
-from airflow_snowlineage.store.queries import watched_queries
+from airflow_snowlineage.store.database import Store
 from airflow_snowlineage.store.records import AttemptKey, Query, Report, account_key
-from airflow_snowlineage.store.store import Store
+from airflow_snowlineage.store.tasks import record, watched_queries
 
 NOW = datetime(2026, 5, 1, tzinfo=UTC)
 HOST = "acme.eu-west-1.privatelink.snowflakecomputing.com"

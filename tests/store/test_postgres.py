@@ -6,10 +6,10 @@ import pytest
 from sqlalchemy import create_engine, inspect
 
 from airflow_snowlineage.errors import StoreError
+from airflow_snowlineage.store import database as store_module
 from airflow_snowlineage.store import migrations
-from airflow_snowlineage.store import store as store_module
 from airflow_snowlineage.store.accounts import read_account, update_account
-from airflow_snowlineage.store.store import Store
+from airflow_snowlineage.store.database import Store
 from tests.support.postgres import behind_pgbouncer
 
 

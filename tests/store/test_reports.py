@@ -7,9 +7,7 @@ import pytest
 from sqlalchemy import event, select
 
 from airflow_snowlineage.settings import Settings
-from airflow_snowlineage.store.attempts import list_attempts, progress, record
-from airflow_snowlineage.store.leases import lease
-from airflow_snowlineage.store.queries import list_queries
+from airflow_snowlineage.store.database import Store, lease
 from airflow_snowlineage.store.records import (
     AttemptKey,
     ParentRun,
@@ -18,8 +16,8 @@ from airflow_snowlineage.store.records import (
     Report,
     Scope,
 )
-from airflow_snowlineage.store.schema import leases
-from airflow_snowlineage.store.store import Store
+from airflow_snowlineage.store.tables import leases
+from airflow_snowlineage.store.tasks import list_attempts, list_queries, progress, record
 from demo.processes import wait_for
 
 NOON = datetime(2026, 3, 1, 12, tzinfo=UTC)

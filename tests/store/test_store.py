@@ -12,8 +12,8 @@ from sqlalchemy import URL, create_engine, func, inspect, select
 from airflow_snowlineage.errors import SetupError, StoreError
 from airflow_snowlineage.store import migrations
 from airflow_snowlineage.store.accounts import read_account, update_account
-from airflow_snowlineage.store.schema import accounts
-from airflow_snowlineage.store.store import Store
+from airflow_snowlineage.store.database import Store
+from airflow_snowlineage.store.tables import accounts
 from demo.processes import free_port
 
 
@@ -143,8 +143,8 @@ def test_creating_and_opening_a_store_import_nothing_heavy(tmp_path):
     url = f"sqlite:///{tmp_path}/store.db"
     script = f"""
 import sys
-from airflow_snowlineage.store.attempts import record
-from airflow_snowlineage.store.store import Store
+from airflow_snowlineage.store.tasks import record
+from airflow_snowlineage.store.database import Store
 Store.open({url!r})
 heavy = ("alembic", "sqlalchemy.dialects.postgresql", "airflow_snowlineage.lineage", "airflow")
 print([name for name in heavy if name in sys.modules])

@@ -8,17 +8,17 @@ import pytest
 from sqlalchemy import DateTime, LargeBinary, MetaData, create_engine
 
 from airflow_snowlineage.catalog.catalog import Catalog
-from airflow_snowlineage.collect.loading import load_rows
-from airflow_snowlineage.collect.retention import prune
+from airflow_snowlineage.collect.ingest import load_rows
+from airflow_snowlineage.collect.prune import prune
 from airflow_snowlineage.collect.settle import settle_ready
-from airflow_snowlineage.deliver.sender import Sender
+from airflow_snowlineage.deliver.events import Sender
 from airflow_snowlineage.lineage.rows import parse_row
 from airflow_snowlineage.settings import Settings
 from airflow_snowlineage.store import migrations
+from airflow_snowlineage.store.database import Store
 from airflow_snowlineage.store.outbox import Selection
-from airflow_snowlineage.store.queries import watched_queries
 from airflow_snowlineage.store.records import Scope
-from airflow_snowlineage.store.store import Store
+from airflow_snowlineage.store.tasks import watched_queries
 from tests.lineage.history import arrows, short, step_row
 from tests.support.consumer import Consumer
 

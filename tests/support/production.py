@@ -12,11 +12,11 @@ from airflow_snowlineage.collect.poll import run_poll
 from airflow_snowlineage.history.snowflake import Account
 from airflow_snowlineage.history.sql import Window
 from airflow_snowlineage.settings import Settings
-from airflow_snowlineage.store.attempts import record
-from airflow_snowlineage.store.reads import read_days
+from airflow_snowlineage.store.accounts import Covers, add_write_span
+from airflow_snowlineage.store.database import Store
 from airflow_snowlineage.store.records import AttemptKey, Query, Report
-from airflow_snowlineage.store.store import Store
-from airflow_snowlineage.store.write_spans import add_write_span
+from airflow_snowlineage.store.tables import coverage
+from airflow_snowlineage.store.tasks import record
 
 DAY = timedelta(days=1)
 
@@ -60,8 +60,8 @@ def collect(sandbox, path, reports=(), **settings):
             # The collector goes by Snowflake's clock, on which today is not over.
             with store.writing() as conn:
                 add_write_span(conn, account.key, now - 2 * DAY, now + 2 * DAY)
-                today = read_days.c.day <= now.date()
-                conn.execute(read_days.update().where(today).values(is_whole=True))
+                today = coverage.c.kind == Covers.SOME_READS, coverage.c.started_at <= now
+                conn.execute(coverage.update().where(*today).values(kind=Covers.READS))
     return path
 
 

@@ -8,15 +8,15 @@ import pytest
 
 from airflow_snowlineage.catalog.catalog import Catalog
 from airflow_snowlineage.collect import derive
-from airflow_snowlineage.collect.loading import load_rows
-from airflow_snowlineage.collect.retention import prune
+from airflow_snowlineage.collect.ingest import load_rows
+from airflow_snowlineage.collect.prune import prune
 from airflow_snowlineage.collect.settle import settle_ready
-from airflow_snowlineage.lineage import caches
+from airflow_snowlineage.lineage import rewrite as caches
 from airflow_snowlineage.lineage.rows import parse_row
 from airflow_snowlineage.settings import Settings
-from airflow_snowlineage.store.attempts import record
+from airflow_snowlineage.store.database import Store
 from airflow_snowlineage.store.records import AttemptKey, Query, Report, Scope
-from airflow_snowlineage.store.store import Store
+from airflow_snowlineage.store.tasks import record
 from tests.lineage.history import START, step_row
 from tests.time.pipelines import COLUMNS, RAW, Pipeline
 
@@ -129,7 +129,7 @@ def test_deriving_row_by_row_changes_nothing(seed, tmp_path):
 
 
 @pytest.mark.parametrize("seed", range(6))
-def test_deriving_in_parts_changes_nothing(seed, tmp_path, monkeypatch):
+def test_a_replay_in_many_segments_changes_nothing(seed, tmp_path, monkeypatch):
     nights = Nights(Pipeline(seed))
     nights.run()
     nights.pipeline.change()
@@ -139,7 +139,6 @@ def test_deriving_in_parts_changes_nothing(seed, tmp_path, monkeypatch):
         with Store.open(f"sqlite:///{tmp_path}/{name}.db") as store:
             nights.add(store, [*nights.reports, *nights.rows])
             found.append(every_edge(store))
-        monkeypatch.setattr(derive, "_SHAPES_AT_ONCE", 3)
-        monkeypatch.setattr(derive, "_STATEMENTS_AT_ONCE" if seed % 2 else "_EDGES_AT_ONCE", 0)
+        monkeypatch.setattr(derive, "_STATEMENTS_AT_ONCE" if seed % 2 else "_EDGES_IN_MEMORY", 0)
         monkeypatch.setattr(caches, "_MAX_EDGES", 10)
     assert found[0] and found[0] == found[1]

@@ -3,7 +3,7 @@
 import pytest
 
 from airflow_snowlineage.catalog.catalog import Catalog
-from airflow_snowlineage.store.store import Store
+from airflow_snowlineage.store.database import Store
 from tests.time.pipelines import COLUMNS, RAW, Pipeline
 from tests.time.test_pipelines import Nights, short
 

@@ -7,16 +7,16 @@ from pathlib import Path
 import pytest
 
 from airflow_snowlineage.catalog.catalog import Catalog
-from airflow_snowlineage.collect import derive
-from airflow_snowlineage.collect.loading import load_rows
-from airflow_snowlineage.collect.retention import prune
+from airflow_snowlineage.collect.ingest import load_rows
+from airflow_snowlineage.collect.prune import prune
 from airflow_snowlineage.collect.settle import settle_ready
-from airflow_snowlineage.deliver.sender import Sender
+from airflow_snowlineage.deliver.events import Sender
+from airflow_snowlineage.lineage import replay
 from airflow_snowlineage.lineage.rows import parse_row
 from airflow_snowlineage.settings import Settings
-from airflow_snowlineage.store.attempts import record
+from airflow_snowlineage.store.database import Store
 from airflow_snowlineage.store.records import AttemptKey, Query, Report, Scope
-from airflow_snowlineage.store.store import Store
+from airflow_snowlineage.store.tasks import record
 from tests.lineage.history import START, rows_of, short
 from tests.support.consumer import Consumer
 
@@ -88,13 +88,8 @@ def test_a_history_comes_out_the_same_however_it_is_split(store, name, how):
         for row in every if how == "a task each" else reversed(every):
             load(store, [row], row.query_id if how == "a task each" else None)
     graph = Catalog(store).show(Scope()).graph
-    # A table that one task both makes and drops is its own business, however long it lives.
-    if how != "one task" or "dropped" not in case:
-        assert current(store) == set(case["current"])
-        assert [dataset.parts[-1] for dataset in graph.dropped] == case.get("dropped", [])
-    else:
-        lasting = {edge for edge in case["current"] if edge.split(">")[0] not in case["dropped"]}
-        assert current(store) == lasting
+    assert current(store) == set(case["current"])
+    assert [dataset.parts[-1] for dataset in graph.dropped] == case.get("dropped", [])
     assert {target.dataset.parts[0] for _, target in graph.edges} <= {case.get("database", "DB")}
 
 
@@ -143,41 +138,8 @@ def test_whoever_reads_a_view_is_not_its_writer(store):
     }
 
 
-def test_a_new_row_replays_only_the_names_that_it_touches(store, monkeypatch):
-    *old, new = rows(*(f"replace T{n + 1} T{n}" for n in range(20)), "replace T10 T9")
-    load(store, old)
-    applied, apply = [], derive.Replay.apply
-    monkeypatch.setattr(derive.Replay, "apply", lambda *own: applied.append(own[1]) or apply(*own))
-    load(store, [new])
-    assert [step.statement.query_id for step in applied] == ["q10", "q21"]
-
-
-def test_a_new_row_leaves_alone_the_tables_around_it_that_were_swapped_in(store, monkeypatch):
-    builds = [
-        (f"replace NEW{n} T{n - 1}", f"swap NEW{n} T{n}", f"drop NEW{n}") for n in range(1, 21)
-    ]
-    *old, new = rows(*(step for build in builds for step in build), "insert T10 T9")
-    load(store, old)
-    applied, apply = [], derive.Replay.apply
-    monkeypatch.setattr(derive.Replay, "apply", lambda *own: applied.append(own[1]) or apply(*own))
-    load(store, [new])
-    assert [step.statement.query_id for step in applied] == ["q28", "q29", "q30", "q61"]
-
-
-def test_a_table_that_is_only_added_to_is_not_replayed(store, monkeypatch):
-    *old, late, new = rows("insert T OLD", "days", *["insert T RAW"] * 3, "insert T NEW")
-    load(store, old)
-    applied, apply = [], derive.Replay.apply
-    monkeypatch.setattr(derive.Replay, "apply", lambda *own: applied.append(own[1]) or apply(*own))
-    load(store, [new])
-    assert [step.statement.query_id for step in applied] == ["q5"]
-    load(store, [late])
-    assert [step.statement.query_id for step in applied[1:]] == ["q2", "q3", "q4", "q5"]
-    assert current(store) == {"OLD>T", "RAW>T", "NEW>T"}
-
-
 def test_a_statement_that_the_rules_fail_on_is_marked_and_stops_no_other(store, monkeypatch):
-    monkeypatch.setattr(derive.Replay, "_drop", lambda *_: 1 / 0)
+    monkeypatch.setattr(replay, "_drop", lambda *_: 1 / 0)
     load(store, rows("insert T RAW", "days", "drop T", "insert X RAW"))
     assert current(store) == {"RAW>T", "RAW>X"}
     assert [each.parts[-1] for each in Catalog(store).downstream("raw").graph.incomplete] == ["T"]

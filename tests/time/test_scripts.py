@@ -3,12 +3,11 @@
 import random
 from itertools import count, pairwise
 
-from airflow_snowlineage.lineage.current import Replay
 from airflow_snowlineage.lineage.model import SHOWN, Sources, Writer
+from airflow_snowlineage.lineage.replay import replay
 from airflow_snowlineage.lineage.rows import parse_row
+from airflow_snowlineage.lineage.state import ReplayState
 from airflow_snowlineage.lineage.statements import extract
-from airflow_snowlineage.lineage.tables import Tables
-from airflow_snowlineage.lineage.timeline import Timeline, matches
 from airflow_snowlineage.settings import Settings
 from tests.lineage.history import rows_of, short, writes_of
 from tests.time.pipelines import COLUMNS, Account
@@ -55,15 +54,11 @@ def script(chance, length, has_loops=True):
 
 
 def current_edges(rows, cuts):
-    replay = Replay(Tables({}), lambda name: matches(name, Settings.transient_patterns))
-    seen = []
+    state, seen = ReplayState(), []
     for start, end in pairwise([0, *cuts, len(rows)]):
-        task = Timeline(one_scope=True)
         for row in rows[start:end]:
-            task.add(extract(parse_row(row)))
-        seen += [
-            each for step in task.steps() for each in replay.apply(step, Writer("dag", str(start)))
-        ]
+            statement, task = extract(parse_row(row)), Writer("dag", str(start))
+            seen += replay(state, statement, task, Settings.transient_patterns)
     retired = {each.flow.target: each.at for each in seen if each.effect.retires}
     return {
         (short(edge.source), short(edge.target))

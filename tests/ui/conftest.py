@@ -2,7 +2,7 @@ from urllib.parse import urlencode
 
 import pytest
 
-from airflow_snowlineage.store.store import Store
+from airflow_snowlineage.store.database import Store
 from tests.support.browser import browser as browser
 from tests.support.browser import page as page
 from tests.ui import warehouse

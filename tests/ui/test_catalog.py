@@ -9,11 +9,11 @@ import time_machine
 from fastapi.testclient import TestClient
 from playwright.sync_api import expect
 
-from airflow_snowlineage.catalog.overview import refresh_overview
+from airflow_snowlineage.catalog.pages import refresh_overview
 from airflow_snowlineage.settings import Settings
-from airflow_snowlineage.store.dags import save_dag
+from airflow_snowlineage.store.database import Store
 from airflow_snowlineage.store.records import DagTask, QueryState
-from airflow_snowlineage.store.store import Store
+from airflow_snowlineage.store.tasks import save_dag
 from airflow_snowlineage.ui.readers import Reader
 from tests.collect.commands import run
 from tests.history.exports import json_lines

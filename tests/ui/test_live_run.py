@@ -12,7 +12,7 @@ from airflow_snowlineage.collect.poll import run_poll
 from airflow_snowlineage.history.snowflake import Account
 from airflow_snowlineage.sandbox import Sandbox
 from airflow_snowlineage.settings import Settings
-from airflow_snowlineage.store.store import Store
+from airflow_snowlineage.store.database import Store
 from demo.local_airflow import run_path
 from tests.support.airflow import running_airflow
 from tests.support.shared import REPO

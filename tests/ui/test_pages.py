@@ -8,8 +8,8 @@ from playwright.sync_api import expect
 
 from airflow_snowlineage.formats.viewer import npm
 from airflow_snowlineage.lineage.model import WHOLE, Basis, Column, Dataset, Edge, Space
+from airflow_snowlineage.store.database import Store
 from airflow_snowlineage.store.records import QueryState
-from airflow_snowlineage.store.store import Store
 from tests.ui import warehouse
 from tests.ui.pages import refs
 from tests.ui.serving import serving

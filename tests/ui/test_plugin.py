@@ -19,7 +19,7 @@ print(*set(sys.modules) - before)
 """
     added = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert "airflow_snowlineage.plugin" in added
-    heavy = ("fastapi", "starlette", "airflow_snowlineage.ui", "airflow_snowlineage.store.store")
+    heavy = ("fastapi", "starlette", "airflow_snowlineage.ui", "airflow_snowlineage.store.database")
     assert not [name for name in added if name.startswith(heavy)]
 
 

@@ -7,8 +7,8 @@ from fastapi.testclient import TestClient
 
 from airflow_snowlineage.catalog.catalog import Catalog
 from airflow_snowlineage.catalog.render import to_document
+from airflow_snowlineage.store.database import Store
 from airflow_snowlineage.store.records import Scope
-from airflow_snowlineage.store.store import Store
 from airflow_snowlineage.ui.readers import Reader
 from demo.processes import free_port
 from tests.support.shared import REPO

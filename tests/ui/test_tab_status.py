@@ -5,8 +5,8 @@ from datetime import UTC, datetime
 import pytest
 from fastapi.testclient import TestClient
 
+from airflow_snowlineage.store.database import Store
 from airflow_snowlineage.store.records import QueryState
-from airflow_snowlineage.store.store import Store
 from airflow_snowlineage.ui.readers import Reader
 from airflow_snowlineage.ui.tabs import AirflowRun
 from tests.ui.serving import ADMIN, app_for

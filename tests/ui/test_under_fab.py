@@ -10,9 +10,9 @@ import pytest
 import requests
 from playwright.sync_api import expect
 
-from airflow_snowlineage.catalog.overview import refresh_overview
+from airflow_snowlineage.catalog.pages import refresh_overview
 from airflow_snowlineage.settings import Settings
-from airflow_snowlineage.store.store import Store
+from airflow_snowlineage.store.database import Store
 from tests.support.airflow import AirflowUnderTest
 from tests.support.postgres import airflow_uri
 from tests.ui import warehouse

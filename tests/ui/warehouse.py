@@ -8,10 +8,10 @@ from msgspec.structs import replace
 from sqlalchemy import update
 
 from airflow_snowlineage.lineage.model import Basis, Column, Dataset, Edge, Effect, Flow, Write
-from airflow_snowlineage.store import schema
 from airflow_snowlineage.store.accounts import update_account
-from airflow_snowlineage.store.attempts import list_attempts, record
 from airflow_snowlineage.store.records import AttemptKey, Query, QueryState, Report, Scope
+from airflow_snowlineage.store.tables import attempts
+from airflow_snowlineage.store.tasks import list_attempts, record
 from tests.support.graph import add_writes
 
 ACCOUNT = "acme-main"
@@ -60,10 +60,9 @@ def ran(store, key, *flows, at=MONDAY, state=QueryState.RESOLVED, gap="", accoun
         update_account(conn, account, organization="ACME", name="MAIN", served_at=at)
         record(conn, Report(key, at, at, (sent,), gap=gap))
         [attempt] = list_attempts(conn, Scope(key.dag_id, key.run_id, key.task_id, key.map_index))
-        writes = [Write(each, at, (sent.query_id,), Effect.REPLACE) for each in flows]
-        add_writes(conn, attempt.id, account, writes)
         if state is not QueryState.PENDING:
-            conn.execute(update(schema.attempts).filter_by(id=attempt.id).values(settled_at=at))
+            conn.execute(update(attempts).filter_by(id=attempt.id).values(settled_at=at))
+    add_writes(store, attempt.id, account, [Write(each, at, (), Effect.REPLACE) for each in flows])
     return sent.query_id
 
 

@@ -4,13 +4,19 @@ from datetime import timedelta
 
 from sqlalchemy import update
 
-from airflow_snowlineage.collect import task_reads
-from airflow_snowlineage.lineage.reads import Reader, Reading
-from airflow_snowlineage.lineage.tags import PRIVACY_CATEGORY, MaskingPolicy, Tag, path_of
+from airflow_snowlineage.collect.reads import _save_task_reads
+from airflow_snowlineage.lineage.usage import (
+    PRIVACY_CATEGORY,
+    MaskingPolicy,
+    Reader,
+    Reading,
+    Tag,
+    path_of,
+)
+from airflow_snowlineage.store.datasets import POLICIES, TAGS, Copy, save_copy
 from airflow_snowlineage.store.reads import PackedReads, ReadDay, save_day
 from airflow_snowlineage.store.records import QueryState
-from airflow_snowlineage.store.schema import queries
-from airflow_snowlineage.store.tags import POLICIES, TAGS, Copy, save_copy
+from airflow_snowlineage.store.tables import queries
 from tests.ui.warehouse import ACCOUNT, SECOND_RUN, TUESDAY, column, ran
 
 # Only those who may read every DAG may learn of these.
@@ -48,7 +54,7 @@ def fill(store):
         with store.writing() as conn:
             conn.execute(update(queries).filter_by(query_id=query_id).values(needs_reads=True))
         own = [reading(name, Reader("TASK_USER", "SOME_ROLE")) for name in names]
-        task_reads._save(store, ACCOUNT, {query_id: own})
+        _save_task_reads(store, ACCOUNT, {query_id: own})
 
 
 def check_permissions(admin, analyst):

@@ -2,9 +2,9 @@
 
 import pytest
 
-from airflow_snowlineage.store.fetched_writes import FetchedWrite, note_writes
+from airflow_snowlineage.store.accounts import FetchedWrite, note_writes
+from airflow_snowlineage.store.database import Store
 from airflow_snowlineage.store.records import QueryState
-from airflow_snowlineage.store.store import Store
 from tests.catalog.warehouse import Warehouse, hour, replace, write
 from tests.collect.commands import run
 from tests.history.exports import json_lines

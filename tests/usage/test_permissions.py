@@ -2,7 +2,7 @@
 
 from fastapi.testclient import TestClient
 
-from airflow_snowlineage.store.store import Store
+from airflow_snowlineage.store.database import Store
 from airflow_snowlineage.ui.readers import Reader
 from tests.ui import warehouse
 from tests.ui.serving import ADMIN, app_for

@@ -13,9 +13,9 @@ from airflow_snowlineage import open_catalog, to_document
 from airflow_snowlineage.catalog.catalog import Catalog
 from airflow_snowlineage.errors import InputError
 from airflow_snowlineage.settings import Settings
+from airflow_snowlineage.store.accounts import add_write_span
+from airflow_snowlineage.store.database import Store
 from airflow_snowlineage.store.reads import PackedReads, ReadDay, save_day
-from airflow_snowlineage.store.store import Store
-from airflow_snowlineage.store.write_spans import add_write_span
 from tests.catalog import warehouse
 from tests.collect.commands import run
 from tests.ui.serving import app_for

@@ -12,16 +12,17 @@ from airflow_snowlineage.catalog.catalog import Catalog
 from airflow_snowlineage.cli.main import main
 from airflow_snowlineage.collect import backfill as history
 from airflow_snowlineage.collect.poll import run_poll
+from airflow_snowlineage.collect.prune import prune
 from airflow_snowlineage.collect.reads import sum_days, sum_due_days
-from airflow_snowlineage.collect.retention import prune
 from airflow_snowlineage.history.reads import sums
 from airflow_snowlineage.history.snowflake import Account, Session
 from airflow_snowlineage.history.sql import Window
-from airflow_snowlineage.lineage.reads import Reader
+from airflow_snowlineage.lineage.usage import Reader
 from airflow_snowlineage.settings import Settings
 from airflow_snowlineage.store import reads
-from airflow_snowlineage.store.store import Store
-from airflow_snowlineage.store.tags import list_copies
+from airflow_snowlineage.store.database import Store
+from airflow_snowlineage.store.datasets import find_datasets, list_copies
+from airflow_snowlineage.store.tables import readers
 from tests.collect.commands import run
 from tests.history.exports import delimited, json_lines
 from tests.usage import people
@@ -49,7 +50,7 @@ MARCH = Window(datetime(2026, 3, 1, tzinfo=UTC), datetime(2026, 3, 4, tzinfo=UTC
 def stored(url):
     """As {(table, columns, reader): queries}."""
     with Store.open(url) as store, store.reading() as conn:
-        ids = conn.scalars(reads.read_datasets.select()).all()
+        ids = [own.id for own in find_datasets(conn)]
         return {
             (own.dataset.parts[-1], " ".join(own.columns), own.reader.name): own.queries
             for _, readings in reads.readings_of(conn, ids)
@@ -256,7 +257,7 @@ def test_pruning_forgets_old_days_and_their_readers_but_not_the_last_read(store_
         arguments = store, Settings(retention_days=10), datetime(2026, 3, 13, 9, tzinfo=UTC)
         assert prune(*arguments, dry_run=True) == prune(*arguments)
         with store.reading() as conn:
-            assert [row.user_name for row in conn.execute(reads.readers.select())] == ["BI"]
+            assert [row.user_name for row in conn.execute(readers.select())] == ["BI"]
             [old] = reads.find_datasets(conn, "s.old", at_end=True, limit=2)
             assert reads.find_datasets(conn, "s.ol", at_end=False, limit=2) == [old]
     assert old.last_read.date() == date(2026, 3, 1)

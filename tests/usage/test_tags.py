@@ -6,11 +6,11 @@ from click.testing import CliRunner
 from snowflake.connector import DictCursor
 
 from airflow_snowlineage.cli.main import main
-from airflow_snowlineage.collect.tags import copy_if_due
+from airflow_snowlineage.collect.metadata import copy_if_due
 from airflow_snowlineage.lineage.model import Column, Dataset
 from airflow_snowlineage.settings import Settings
-from airflow_snowlineage.store.store import Store
-from airflow_snowlineage.store.tags import POLICIES, TAGS, read_governance
+from airflow_snowlineage.store.database import Store
+from airflow_snowlineage.store.datasets import POLICIES, TAGS, read_governance
 from tests.collect.commands import run
 from tests.history.exports import delimited
 from tests.usage.test_reads import session_of

@@ -14,6 +14,7 @@ from pathlib import Path
 from sqlalchemy import Column, Connection, MetaData, PrimaryKeyConstraint, String, Table
 
 from airflow_snowlineage.errors import StoreError
+from airflow_snowlineage.store.tables import meta, metadata
 
 VERSION_TABLE = "snowlineage_version"
 
@@ -52,14 +53,6 @@ def is_current(conn: Connection, place: str) -> bool:
 
 def create(conn: Connection) -> None:
     """Give an empty database what all the migrations would, inside the caller's transaction."""
-    import airflow_snowlineage.store.graph.tables
-    import airflow_snowlineage.store.names
-    import airflow_snowlineage.store.outbox
-    import airflow_snowlineage.store.overview
-    import airflow_snowlineage.store.reads
-    import airflow_snowlineage.store.tags  # noqa: F401
-    from airflow_snowlineage.store.schema import metadata, store_identity
-
     version = Table(
         VERSION_TABLE,
         MetaData(),
@@ -67,7 +60,7 @@ def create(conn: Connection) -> None:
         PrimaryKeyConstraint("version_num", name=f"{VERSION_TABLE}_pkc"),
     )
     metadata.create_all(conn, checkfirst=False)
-    conn.execute(store_identity.insert(), {"id": uuid.uuid4().hex})
+    conn.execute(meta.insert(), {"key": "id", "value": f'"{uuid.uuid4().hex}"'})
     version.create(conn, checkfirst=True)
     conn.execute(version.insert(), {"version_num": known_versions()[-1]})
 

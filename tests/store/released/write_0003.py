@@ -7,21 +7,21 @@ from datetime import UTC, datetime, timedelta
 from itertools import count
 from pathlib import Path
 
+from airflow_snowlineage.collect.loading import load_rows
+from airflow_snowlineage.collect.retention import prune
 from airflow_snowlineage.deliver.courier import Courier
-from airflow_snowlineage.deliver.events import drain
+from airflow_snowlineage.deliver.queue import queue_settled
+from airflow_snowlineage.store.attempts import record
+from airflow_snowlineage.store.schema import metadata
+from airflow_snowlineage.store.store import Store
 from sqlalchemy import select
 
 from airflow_snowlineage.catalog.catalog import Catalog
-from airflow_snowlineage.collect.loading import load_rows
-from airflow_snowlineage.collect.retention import prune
 from airflow_snowlineage.collect.settle import settle_ready
-from airflow_snowlineage.deliver.queue import queue_settled
+from airflow_snowlineage.deliver.events import drain
 from airflow_snowlineage.lineage.rows import parse_row
 from airflow_snowlineage.settings import Settings
-from airflow_snowlineage.store.attempts import record
 from airflow_snowlineage.store.records import AttemptKey, Query, Report, Scope
-from airflow_snowlineage.store.schema import metadata
-from airflow_snowlineage.store.store import Store
 from tests.lineage.history import short, step_row
 
 START = datetime(2026, 3, 1, tzinfo=UTC)

@@ -1,0 +1,410 @@
+"""``impact --sql`` and ``impact --dbt``: who depends on what a change drops or renames."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from datetime import UTC, datetime
+from os import PathLike
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from airflow_snowlineage.catalog.answers import (
+    ChangeImpact,
+    Days,
+    Impact,
+    Removed,
+    Verdict,
+    Writer,
+    names_of,
+)
+from airflow_snowlineage.catalog.gaps import Usage, cover, make_tasks, not_seen, reads_any
+from airflow_snowlineage.catalog.graph import VisibleGraph
+from airflow_snowlineage.catalog.impact import blind_spots, impact
+from airflow_snowlineage.catalog.trace import Walk
+from airflow_snowlineage.catalog.words import counted, listed
+from airflow_snowlineage.changes.breaks import Breaks, RecordedWrite, find_breaks
+from airflow_snowlineage.changes.model import Change, dbt_node
+from airflow_snowlineage.errors import InputError, NotPermittedError
+from airflow_snowlineage.exports.text import read_text
+from airflow_snowlineage.lineage.graph import make_graph
+from airflow_snowlineage.lineage.lookup import Match
+from airflow_snowlineage.lineage.model import (
+    SHOWN,
+    WHOLE,
+    Basis,
+    Column,
+    Dataset,
+    Evidence,
+    Flow,
+    Graph,
+    Pair,
+    Sources,
+    Space,
+)
+from airflow_snowlineage.lineage.objects import is_view
+from airflow_snowlineage.lineage.usage import Reader, Reading, by_reader
+from airflow_snowlineage.settings import Settings
+from airflow_snowlineage.store.accounts import keys_named, list_accounts
+from airflow_snowlineage.store.datasets import (
+    dataset_id,
+    find_datasets,
+    known_fields,
+    read_datasets,
+)
+from airflow_snowlineage.store.graph import WriteSummary, columns_in_graph, datasets_in_graph
+
+_EVERY_EDGE = 10_000_000
+
+
+class Production:
+    def __init__(self, view: VisibleGraph, account: str | None, days: int) -> None:
+        if view.visible is not None:
+            raise NotPermittedError(
+                "A change is judged by the whole account, so it needs all DAGs."
+            )
+        self.view = view
+        stored = find_datasets(view.conn)
+        in_graph = datasets_in_graph(view.conn, [own.id for own in stored], None)
+        known = {
+            (own.account, own.dataset) for own in stored if own.id in in_graph or own.last_read
+        }
+        self.account = _choose(view, {each for each, _ in known}, account)
+        ids = {dataset_id(*each): each[1] for each in known if each[0] == self.account}
+        dropped = view.dropped_at({dataset: id_ for id_, dataset in ids.items()})
+        self._writes = {
+            ids[id_]: [write for write in own if write.is_write or write.only_read]
+            for id_, own in view.current_writes(ids).items()
+        }
+        times = (write.seen_at for own in self._writes.values() for write in own)
+        self._latest, self._days = max(times, default=datetime.now(UTC)), days
+        self.kinds = {
+            own.dataset: own.kind for own in stored if own.account == self.account and own.kind
+        }
+        relations = [each for each in ids.values() if _is_relation(each) and each not in dropped]
+        self.schemas = self._schemas(relations)
+        self.edges: dict[Pair, Evidence] = {}
+        self.filters: set[tuple[Column, Dataset]] = set()
+        """Both are those that ``writes_around`` last found."""
+
+    def ids(self, datasets: Iterable[Dataset]) -> set[int]:
+        return {dataset_id(self.account, dataset) for dataset in datasets}
+
+    def matches(self, datasets: Iterable[Dataset]) -> list[Match]:
+        """Of those that are on record."""
+        known = (dataset for dataset in datasets if dataset in self._writes)
+        return [Match.of(self.account, Column(dataset, WHOLE)) for dataset in known]
+
+    def builders(self) -> dict[Dataset, Reader]:
+        """Who has built each table or view lately: a dbt node if any, and else its last writer."""
+        found = {}
+        for dataset in self.schemas:
+            writers = [_writer(own) for own in self._writes[dataset] if not self._is_old(own)]
+            if writers:
+                found[dataset] = sorted(writers, key=lambda who: bool(dbt_node(who)))[-1]
+        return found
+
+    def writes_around(self, datasets: Collection[Dataset]) -> list[RecordedWrite]:
+        """Those into the datasets, and into whatever reads them directly."""
+        walk = self._walk(datasets)
+        self.edges = {pair: info.evidence for pair, info in walk.edges.items()}
+        self.filters = {(source, target.dataset) for source, target in walk.filters}
+        reads: dict[Dataset, set[Column]] = defaultdict(set)
+        for source, fed in (*walk.edges, *walk.filters):
+            reads[fed.dataset].add(source)
+        found = []
+        for target in sorted({*datasets, *reads}):
+            writes = [] if is_view(self.kinds.get(target, "")) else self._writes_into(target)
+            # A view's reads, and any other that no single write accounts for.
+            if rest := reads[target].difference(*(write.reads for write in writes)):
+                columns = frozenset(self.schemas.get(target, ()))
+                writes.append(RecordedWrite(target, None, columns, frozenset(rest), True))
+            found += writes
+        return found
+
+    def views_over(self, table: Dataset, mended: Collection[Dataset]) -> set[Dataset]:
+        """The mended views that read a table, and the views over those."""
+        pairs = (*((source, target.dataset) for source, target in self.edges), *self.filters)
+        direct = {view for source, view in pairs if source.dataset == table and view in mended}
+        direct = {view for view in direct if is_view(self.kinds.get(view, ""))}
+        found = set(direct)
+        while direct:
+            walk = self._walk(direct)
+            reached = {target.dataset for _, target in (*walk.edges, *walk.filters)}
+            direct = {view for view in reached - found if is_view(self.kinds.get(view, ""))}
+            found |= direct
+        return found
+
+    def _is_old(self, write: WriteSummary) -> bool:
+        return (self._latest - write.seen_at).days >= self._days
+
+    def _walk(self, datasets: Iterable[Dataset]) -> Walk:
+        """One step downstream."""
+        starts = self.matches(datasets)
+        return Walk(self.view, starts, Sources.COMBINED, upstream=False, limit=_EVERY_EDGE, depth=1)
+
+    def _writes_into(self, target: Dataset) -> list[RecordedWrite]:
+        writes = self._writes.get(target, [])
+        flows = self.view.flows({write.flow_id for write in writes})
+        by_writer: dict[Reader, list[tuple[WriteSummary, Flow]]] = defaultdict(list)
+        recurring = set()
+        for write in writes:
+            flow = flows[write.flow_id][1]
+            # A CREATE TABLE by hand, like a load that has stopped, will not run again.
+            is_one_off = write.first == write.seen_at or self._is_old(write)
+            if write.dag_id or flow.edges or flow.indirect or not is_one_off:
+                by_writer[_writer(write)].append((write, flow))
+            if write.dag_id or write.label or not is_one_off:
+                recurring.add(_writer(write))
+        return [_recorded(target, who, own, who in recurring) for who, own in by_writer.items()]
+
+    def _schemas(self, datasets: list[Dataset]) -> dict[Dataset, tuple[str, ...]]:
+        """From COLUMNS where a poll has fetched them, and else all that were written or read."""
+        view = self.view
+        fields = known_fields(view.conn, self.account, datasets)
+        names = {d: dict.fromkeys(field.name for field in fields.get(d, ())) for d in datasets}
+        writes = [write for own in self._writes.values() for write in own]
+        for _, summary in view.summaries(writes):
+            self.kinds.update(summary.kinds)
+            names.get(summary.target, {}).update(dict.fromkeys(summary.columns))
+        # Older names may be of columns that are gone, so they count only where nothing is better.
+        unlisted = self.ids(
+            dataset
+            for dataset in datasets
+            if dataset not in fields
+            and not (names[dataset] and any(write.rebuilds for write in self._writes[dataset]))
+        )
+        in_graph = columns_in_graph(view.conn, unlisted, None)
+        for own in read_datasets(view.conn, unlisted).values():
+            names[own.dataset].update(dict.fromkeys((*sorted(in_graph[own.id]), *own.columns)))
+        return {dataset: tuple(filter(None, own)) for dataset, own in names.items()}
+
+
+def _is_relation(dataset: Dataset) -> bool:
+    return dataset.space is Space.RELATION and len(dataset.parts) == 3
+
+
+def _writer(write: WriteSummary) -> Reader:
+    if write.dag_id:
+        return Reader(label=write.label, dag_id=write.dag_id, task_id=write.task_id)
+    return Reader(write.user, write.role, write.label)
+
+
+def _recorded(
+    target: Dataset, writer: Reader, writes: list[tuple[WriteSummary, Flow]], recurs: bool
+) -> RecordedWrite:
+    flows = [flow for _, flow in writes]
+    edges = [edge for flow in flows for edge in flow.edges if edge.target.dataset == target]
+    reads = {edge.source for edge in edges if edge.basis in SHOWN[Sources.COMBINED]}
+    reads.update(*(flow.indirect for flow in flows))
+    kinds = {dataset: kind for flow in flows for dataset, kind in flow.kinds}
+    views = {dataset for dataset, kind in kinds.items() if is_view(kind)}
+    return RecordedWrite(
+        target,
+        writer,
+        columns=frozenset(name for flow in flows for name in flow.columns),
+        reads=frozenset(reads),
+        rebuilds=any(write.rebuilds for write, _ in writes),
+        views=frozenset(views.intersection(column.dataset for column in reads)),
+        behind_views=frozenset(
+            edge.source.dataset
+            for edge in edges
+            if edge.basis not in (Basis.RECORDED, Basis.DIRECT)
+        ),
+        named=frozenset(edge.source.dataset for edge in edges if edge.basis is Basis.RECORDED),
+        recurs=recurs,
+    )
+
+
+def _choose(view: VisibleGraph, accounts: set[str], wanted: str | None) -> str:
+    if wanted is not None:
+        accounts &= {wanted, *keys_named(list_accounts(view.conn), wanted)}
+    if len(accounts) > 1:
+        raise InputError(f"The store has {', '.join(sorted(accounts))}. Choose with --account.")
+    if not accounts:
+        of = "" if wanted is None else f" of the account {wanted!r}"
+        raise InputError(
+            f"The store has no lineage{of} to judge a change by. Give --store the file that "
+            "`snowlineage snapshot` writes in production."
+        )
+    return accounts.pop()
+
+
+NOT_JUDGED = "Drops and renames are judged. Types, values and grants are not."
+
+
+def read_scripts(
+    paths: Iterable[str | PathLike[str]], base: Path | None
+) -> tuple[dict[str, str], dict[str, str]]:
+    """The files as they are, and as they were in the ``base`` checkout."""
+    if base and not base.is_dir():
+        raise InputError(f"{base} is not a folder. Give --base a checkout of the base branch.")
+    scripts, former = {}, {}
+    for path in map(Path, paths):
+        if base and (old := base / os.path.relpath(path)).is_file():
+            former[str(path)] = _read_script(old)
+        if str(path) not in former or path.exists():
+            scripts[str(path)] = _read_script(path)
+    return scripts, former
+
+
+def _read_script(path: Path) -> str:
+    try:
+        return read_text(path)
+    except FileNotFoundError:
+        raise InputError(
+            f"{path} cannot be read: there is no such file. If the change deletes it, give --base "
+            "a checkout that has it."
+        ) from None
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror}.") from None
+    except InputError as error:
+        raise InputError(f"{path} is not SQL: {error}") from None
+
+
+def change_impact(
+    production: Production,
+    change: Change,
+    days: int,
+    limit: int,
+    settings: Settings,
+) -> ChangeImpact:
+    view = production.view
+    touched = {
+        *(removal.column.dataset for removal in change.removals),
+        *change.shifted,
+        *(write.target for write in (*change.writes, *change.former_writes)),
+    }
+    found = find_breaks(change, production.writes_around(touched), production.schemas)
+    reads = Usage(view, production.account, days)
+    removed = _with_users(found, production, reads, change)
+
+    # A statement that fails leaves its whole table behind, whichever column it failed on.
+    broken = sorted({each.dataset for each in found.broken if each.dataset})
+    starts = production.matches(broken)
+    beyond = impact(view, starts, days, limit, settings) if starts else None
+    direct = [reading for each in removed for reading in each.readers]
+    counted_already = {(own.reader, own.dataset) for own in beyond.readers} if beyond else set()
+    others = {own for own in direct if (own.reader, own.dataset) not in counted_already}
+    readers = by_reader([*others, *(beyond.readers if beyond else ())])
+    writes = [
+        (Writer(each.writer.dag_id, each.writer.task_id, None), each.dataset)
+        for each in found.broken
+        if each.writer and each.dataset
+    ]
+    writes += [
+        (Writer(task.dag_id, task.task_id, None), dataset)
+        for task in (beyond.tasks if beyond else ())
+        for dataset in task.writes
+    ]
+
+    unknown = [str(note) for note in sorted({*change.not_understood, *found.doubts})]
+    if removed:
+        unknown += reads.unknown
+        # What is not on record at all could be a view, if not every view is.
+        unlisted = "view" if reads.undefined(production.kinds) else "table"
+        tables = {each.column.dataset for each in found.removals}
+        kinds = {dataset: production.kinds.get(dataset, unlisted) for dataset in tables}
+        columns = [each.column for each in found.removals if each.column.name != WHOLE]
+        unknown += blind_spots(view, production.account, kinds, reads, settings, columns)
+    is_used = bool(found.broken or direct)
+    verdict = Verdict.USED if is_used else Verdict.UNKNOWN if unknown else Verdict.NO_USE_SEEN
+    notices = [
+        NOT_JUDGED,
+        *not_seen(settings) * (verdict is Verdict.NO_USE_SEEN and bool(removed)),
+    ]
+    if strangers := {each.column.dataset for each in found.removals} - production.schemas.keys():
+        notices.append(f"No write or read is on record of {listed(names_of(sorted(strangers)))}.")
+    around = production.ids({each.column.dataset for each in found.removals} | set(broken))
+    return ChangeImpact(
+        verdict=verdict,
+        summary=_summary(verdict, removed, production.kinds, reads.days),
+        removed=removed,
+        mended=found.mended,
+        downstream=tuple(sorted(set(beyond.graph.columns) - set(broken))) if beyond else (),
+        readers=tuple(readers),
+        tasks=make_tasks(view, writes, readers),
+        unknown=tuple(unknown),
+        days=reads.days,
+        graph=_graph(production, found, beyond),
+        cut=bool(beyond and beyond.cut),
+        coverage=reads.added_to(cover(view, notices, downstream_of=around)),
+    )
+
+
+def _with_users(
+    found: Breaks, production: Production, reads: Usage, change: Change
+) -> tuple[Removed, ...]:
+    tables = {removal.column.dataset for removal in found.removals}
+    views = {table: production.views_over(table, found.mended) for table in tables}
+    readings = {own[0].dataset: own for own in reads.readings(tables.union(*views.values()))}
+    breaks = defaultdict(list)
+    for each in found.broken:
+        breaks[each.removal].append(each)
+    removed = (
+        Removed(
+            removal,
+            tuple(breaks[removal]),
+            tuple(
+                by_reader(
+                    own
+                    for own in _direct(table, views[table], readings)
+                    if reads_any(own, {removal.column.name}) and not change.replaces(own.reader)
+                )
+            ),
+        )
+        for removal in found.removals
+        for table in [removal.column.dataset]
+    )
+    return tuple(sorted(removed, key=lambda each: not (each.breaks or each.readers)))
+
+
+def _direct(
+    table: Dataset, views: Collection[Dataset], readings: Mapping[Dataset, Sequence[Reading]]
+) -> Iterator[Reading]:
+    """A query of a view counts for its tables too. Leave out readers who sent only such queries."""
+    queries: Counter[Reader] = Counter()
+    for dataset in (table, *views):
+        for own in readings.get(dataset, ()):
+            queries[own.reader] += own.queries if dataset == table else -own.queries
+    return (own for own in readings.get(table, ()) if queries[own.reader] != 0)
+
+
+def _graph(production: Production, found: Breaks, beyond: Impact | None) -> Graph:
+    hit = {(each.removal.column, each.dataset) for each in found.broken}
+
+    def is_hit(source: Column, target: Dataset) -> bool:
+        return (source, target) in hit or (Column(source.dataset, WHOLE), target) in hit
+
+    edges = {
+        pair: why for pair, why in production.edges.items() if is_hit(pair[0], pair[1].dataset)
+    }
+    filters = {pair for pair in production.filters if is_hit(*pair)}
+    if beyond:
+        edges |= beyond.graph.edges
+        filters.update(beyond.graph.indirect)
+    also = [removal.column for removal in found.removals]
+    also += (Column(each.dataset, WHOLE) for each in found.broken if each.dataset)
+    graph = make_graph(Sources.COMBINED, edges, (), indirect=filters, also=also)
+    kinds = {dataset: production.kinds.get(dataset, kind) for dataset, kind in graph.kinds.items()}
+    return replace(graph, kinds=kinds)
+
+
+def _summary(
+    verdict: Verdict, removed: Sequence[Removed], kinds: Mapping[Dataset, str], days: Days
+) -> str:
+    if verdict is Verdict.UNKNOWN:
+        return "Unknown: no break was seen, but one could have been missed."
+    if not removed:
+        return "No use seen: this change drops and renames nothing."
+    if verdict is Verdict.NO_USE_SEEN:
+        return f"No use seen of what this change removes, on {days}."
+    breaks = [each for one in removed for each in one.breaks]
+    counts = Counter(sorted(kinds.get(d, "table") for d in {each.dataset for each in breaks} if d))
+    counts["reader"] = len({own.reader for one in removed for own in one.readers})
+    counts["reader"] += len({each.place for each in breaks if each.dataset is None})
+    parts = [counted(count, noun) for noun, count in counts.items() if count]
+    most = ", ".join(parts[:-1])
+    return f"Used: this change breaks {most and f'{most} and '}{parts[-1]}."

@@ -1,0 +1,1 @@
+"""One module for each output format. Each knows every kind of answer."""

@@ -1,0 +1,316 @@
+"""What the explorer's home, schema and table pages show.
+
+Working out the home page reads the whole store. So the collector does that, and the page reads the
+result.
+"""
+
+from __future__ import annotations
+
+import time
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import UTC, date, datetime, timedelta
+from itertools import islice
+from typing import NamedTuple
+
+import msgspec
+from msgspec import Struct
+
+from airflow_snowlineage.catalog.answers import Race, task_name
+from airflow_snowlineage.catalog.gaps import DAYS, last_writes
+from airflow_snowlineage.catalog.graph import VisibleGraph, writer_of
+from airflow_snowlineage.catalog.impact import describe, unused
+from airflow_snowlineage.catalog.order import check_order
+from airflow_snowlineage.catalog.output.json import (
+    Document,
+    match_document,
+    members,
+    write_document,
+)
+from airflow_snowlineage.catalog.sensitive import sensitive
+from airflow_snowlineage.catalog.trace import Walk
+from airflow_snowlineage.catalog.words import counted, listed
+from airflow_snowlineage.collect.health import StoreStatus, read_status
+from airflow_snowlineage.formats.json import end_document
+from airflow_snowlineage.lineage.lookup import Match
+from airflow_snowlineage.lineage.model import WHOLE, Column, Dataset, Sources, name_of, spell_parts
+from airflow_snowlineage.settings import Settings
+from airflow_snowlineage.store.database import Meta, Store, read_meta, save_meta
+from airflow_snowlineage.store.datasets import dataset_id, list_copies, read_datasets
+from airflow_snowlineage.store.graph import (
+    FlowSummary,
+    WriteSummary,
+    read_summaries,
+    writes_of_tasks,
+)
+from airflow_snowlineage.store.reads import list_days, queries_by_day
+
+_ALL = 10_000_000
+_MOST_TABLES = 5000
+_PROBED = 20
+
+
+class Schema(NamedTuple):
+    account: str
+    name: tuple[str, ...]
+    """The database and the schema."""
+    tables: int | None = None
+
+
+def list_schemas(view: VisibleGraph) -> list[Schema]:
+    """It reads the name of every table."""
+    tables = set(view.find("", columns=False))
+    counts = Counter((table.account, _schema_of(table)) for table in tables)
+    return [Schema(account, name, n) for (account, name), n in sorted(counts.items()) if name]
+
+
+def visible_among(view: VisibleGraph, schemas: Iterable[Schema]) -> list[Schema]:
+    """Those with a table that the user may see, without the counts, which are of everyone's."""
+    return [
+        Schema(own.account, own.name)
+        for own in schemas
+        if _tables_in(view, own, _PROBED) or _tables_in(view, own, _ALL)
+    ]
+
+
+def schema_page(view: VisibleGraph, schema: Schema) -> Document:
+    found = _tables_in(view, schema, _ALL)
+    tables = {dataset_id(own.account, own.column.dataset): own for own in found[:_MOST_TABLES]}
+    writes = view.writes_into(tables)
+    read = read_datasets(view.conn, tables) if view.visible is None else {}
+    dropped = view.dropped_at({table.column.dataset: id_ for id_, table in tables.items()})
+    kinds = {own.dataset: own.kind for own in read.values() if own.kind}
+    for _, summary in view.summaries((), tables):
+        kinds.update(summary.kinds)
+
+    def entry(id_: int, table: Match) -> Document:
+        latest = last_writes(view, writes[id_])[:1]
+        return match_document(table) | {
+            "kind": kinds.get(table.column.dataset),
+            "dropped_at": dropped.get(table.column.dataset),
+            "writer": write_document(latest[0]) if latest else None,
+            "last_read": read[id_].last_read if id_ in read else None,
+        }
+
+    return {"tables": [entry(*each) for each in tables.items()], "cut": len(found) > len(tables)}
+
+
+def table_page(view: VisibleGraph, matches: list[Match], limit: int) -> Document:
+    described = describe(view, matches, DAYS, limit)
+    table = described.table
+    walk = Walk(view, [table], Sources.COMBINED, upstream=True, depth=1, limit=limit)
+    sources, made_from = defaultdict(list), {}
+    for source, target in sorted(walk.edges):
+        if target.dataset == table.column.dataset:
+            sources[target.name].append(end_document(source))
+    for (source, _), info in sorted(walk.edges.items(), key=lambda edge: edge[1].last_seen):
+        if source.dataset != table.column.dataset:
+            made_from[name_of(source.dataset)] = info.last_seen
+    return members(described) | {
+        "table": match_document(table),
+        "sources": sources,
+        "targets": {
+            column.name: [end_document(Column(dataset, WHOLE)) for dataset in column.feeds]
+            for column in described.columns
+        },
+        "made_from": [{"name": name, "last_seen": at} for name, at in sorted(made_from.items())],
+        "cut": walk.cut,
+        "reads_by_day": _reads_by_day(view, table),
+    }
+
+
+def _reads_by_day(view: VisibleGraph, table: Match) -> list[tuple[date, int | None]]:
+    """None for a day that the store lacks, which is not a day with no reads."""
+    days = {own.day: own.is_whole for own in list_days(view.conn, table.account)}
+    if view.visible is not None or not days:
+        return []
+    first = max(min(days), max(days) - timedelta(days=DAYS - 1))
+    counts = queries_by_day(view.conn, dataset_id(table.account, table.column.dataset), first)
+    span = (first + timedelta(days=n) for n in range((max(days) - first).days + 1))
+    return [(day, counts.get(day, 0 if days.get(day) else None)) for day in span]
+
+
+def _tables_in(view: VisibleGraph, schema: Schema, limit: int) -> list[Match]:
+    found = islice(view.find(".".join(schema.name) + ".", columns=False), limit)
+    own = {each for each in found if (each.account, _schema_of(each)) == schema[:2]}
+    return sorted(own, key=lambda table: table.column)
+
+
+def _schema_of(table: Match) -> tuple[str, ...]:
+    return table.column.dataset.parts[:-1]
+
+
+_LISTED = 12
+_CANDIDATES = 200
+# It is worked out again once that takes under a hundredth of the time, and at least hourly.
+_REST = 100
+_LONGEST_REST = timedelta(hours=1)
+_STALE = 2 * _LONGEST_REST
+_ONE_BUILD = timedelta(minutes=1)
+
+
+class Item(Struct, frozen=True, omit_defaults=True):
+    text: str
+    detail: str = ""
+    name: str | None = None
+    """A table or a column to link to."""
+    account: str | None = None
+    dag_id: str | None = None
+    at: datetime | None = None
+
+
+class Check(Struct, frozen=True):
+    title: str
+    count: int
+    items: list[Item]
+    """The first few."""
+    unknown: list[str]
+    """What could not be judged."""
+    command: str
+    """It lists them all."""
+
+
+class Overview(Struct, frozen=True):
+    at: datetime
+    took: timedelta
+    schemas: list[Schema]
+    changes: list[Item]
+    checks: list[Check]
+
+
+def refresh_overview(store: Store, settings: Settings) -> bool:
+    """Work it out and store it, if it is due."""
+    now, began = datetime.now(UTC), time.monotonic()
+    with store.reading() as conn:
+        last = _stored(VisibleGraph(conn, None))
+    if last and timedelta(0) <= now - last.at < min(last.took * _REST, _LONGEST_REST):
+        return False
+    collection = _collection(read_status(store, settings), settings)
+    with store.reading() as conn:
+        view = VisibleGraph(conn, None)
+        keys = {day.account for day in list_days(conn)} | {c.account for c in list_copies(conn)}
+        accounts = sorted(keys) or [""]
+        checks = [_races(view), _copies(view, accounts), _no_use(view, accounts, settings)]
+        parts = list_schemas(view), _changes(view), [*checks, collection]
+    overview = Overview(now, timedelta(seconds=time.monotonic() - began), *parts)
+    with store.writing() as conn:
+        save_meta(conn, Meta.OVERVIEW, overview)
+    return True
+
+
+def home_page(view: VisibleGraph) -> Document:
+    stored = _stored(view)
+    is_fresh = stored is not None and datetime.now(UTC) - stored.at < _STALE
+    if stored is None or not is_fresh:
+        schemas = list_schemas(view)
+    else:
+        schemas = stored.schemas if view.visible is None else visible_among(view, stored.schemas)
+    page: Document = {
+        "schemas": [own._asdict() for own in schemas],
+        "sees_all": view.visible is None,
+    }
+    if stored and view.visible is None:
+        page |= {"at": stored.at, "is_stale": not is_fresh}
+        page |= {"changes": stored.changes, "checks": stored.checks}
+    return page
+
+
+def _stored(view: VisibleGraph) -> Overview | None:
+    try:
+        return read_meta(view.conn, Meta.OVERVIEW, Overview)
+    except msgspec.DecodeError:  # Another release wrote it. The collector will replace it.
+        return None
+
+
+def _check(title: str, items: Sequence[Item], unknown: Sequence[str], command: str) -> Check:
+    first_unknown = list(dict.fromkeys(unknown))[:_LISTED]
+    return Check(title, len(items), list(items[:_LISTED]), first_unknown, f"snowlineage {command}")
+
+
+def _races(view: VisibleGraph) -> Check:
+    found = check_order(view, None)
+    items = [
+        Item(f"{race.dag_id}: add {race.fix}", race_text(race), dag_id=race.dag_id)
+        for race in found.races
+    ]
+    return _check("Races between tasks", items, found.unknown, "check-order")
+
+
+def race_text(race: Race) -> str:
+    tables = listed([name_of(table) for table in race.tables])
+    return (
+        f"Task {race.reader} reads {tables}, which {race.writer} {race.verb}, and neither waits "
+        f"for the other. The read came first in {race.read_first:,} of {counted(race.runs, 'run')}."
+    )
+
+
+def _copies(view: VisibleGraph, accounts: Sequence[str]) -> Check:
+    items, unknown = [], []
+    for account in accounts:
+        found = sensitive(view, account, (), DAYS)
+        for copy in found.copies:
+            name, sources = name_of(copy.column), listed([name_of(own) for own in copy.sources])
+            items.append(Item(name, f"From {sources}", name, account))
+        if found.verdict == "unknown":
+            unknown.append(found.summary)
+    return _check("Unprotected copies of personal data", items, unknown, "sensitive")
+
+
+def _no_use(view: VisibleGraph, accounts: Sequence[str], settings: Settings) -> Check:
+    items: list[Item] = []
+    unknown: list[str] = []
+    for account in accounts:
+        found = unused(view, account, DAYS, settings)
+        for table in found.tables:
+            name = name_of(table.dataset)
+            items.append(Item(name, f"No use seen on {found.days}", name, account))
+        unknown += found.unknown
+    return _check("Tables with no use seen", items, unknown, "unused")
+
+
+def _collection(status: StoreStatus, settings: Settings) -> Check:
+    items = [
+        Item(own.account, problem)
+        for own in status.accounts
+        for problem in (own.error, own.warning, *own.problems)
+        if problem
+    ]
+    lag = timedelta(seconds=status.lag_seconds)
+    if (oldest := status.oldest_pending) and lag > settings.max_lag + 2 * settings.poll_interval:
+        detail = f"A statement has waited {lag / timedelta(hours=1):,.0f} hours for its row."
+        items.append(Item(oldest.account, detail, dag_id=oldest.dag_id))
+    if count := status.attempts.incomplete:
+        items.append(Item(f"{counted(count, 'task attempt')} incomplete", "Edges may be missing."))
+    return _check("Collection that is behind", items, (), "status")
+
+
+def _changes(view: VisibleGraph) -> list[Item]:
+    """The tables that were last written in a way not seen before, the latest first."""
+    by_table: dict[int, list[WriteSummary]] = defaultdict(list)
+    for write in sorted(writes_of_tasks(view.conn, None, None, None)):
+        if write.is_write and not write.through:
+            by_table[write.target_id].append(write)
+    latest = sorted(by_table.values(), key=lambda own: own[-1].first, reverse=True)[:_CANDIDATES]
+    summaries = read_summaries(view.conn, {write.flow_id for own in latest for write in own})
+    items = []
+    for writes in latest:
+        last = writes[-1]
+        account, summary = summaries[last.flow_id]
+        before = [summaries[w.flow_id][1] for w in writes if last.first - w.first > _ONE_BUILD]
+        if words := ", ".join(_what_is_new(summary, before)):
+            name, detail = name_of(summary.target), f"{words}, by {task_name(writer_of(last))}"
+            items.append(Item(name, detail[0].upper() + detail[1:], name, account, at=last.first))
+    return items[:_LISTED]
+
+
+def _what_is_new(summary: FlowSummary, before: Sequence[FlowSummary]) -> Iterator[str]:
+    def sources(own: FlowSummary) -> set[Dataset]:
+        return {dataset for dataset, _ in own.kinds} - {own.target}
+
+    if not before:
+        yield "first written"
+        return
+    if read_now := sources(summary).difference(*map(sources, before)):
+        yield f"now made from {listed(sorted(map(name_of, read_now)))}"
+    if added := set(summary.columns).difference(*(own.columns for own in before)):
+        yield f"now has {listed(sorted(spell_parts((name,)) for name in added))}"

@@ -1,0 +1,236 @@
+"""Who read what, and which tags and masking policies are set. Neither makes an edge."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from datetime import UTC, date, datetime
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from airflow_snowlineage.lineage.model import WHOLE, Column, Dataset, Space
+from airflow_snowlineage.lineage.objects import identify
+from airflow_snowlineage.lineage.rows import MARK, RecordedObject, Row, object_id
+
+_DIRECT, _BASE = "DIRECT_OBJECTS_ACCESSED", "BASE_OBJECTS_ACCESSED"
+
+TaskOf = Callable[[Row], tuple[str, str] | None]
+"""Gives the DAG and task IDs of the task that sent a query."""
+
+
+class Reader(Struct, frozen=True, cache_hash=True, gc=False):
+    """An Airflow task, or else a Snowflake user and role."""
+
+    user: str = ""
+    role: str = ""
+    label: str = ""
+    """The dbt model or the dashboard that its queries name."""
+    dag_id: str | None = None
+    task_id: str | None = None
+
+    @property
+    def name(self) -> str:
+        if self.dag_id:
+            who = f"{self.dag_id}/{self.task_id}"
+        elif self.user:
+            who = f"{self.user} as {self.role}" if self.role else self.user
+        else:
+            who = f"role {self.role}" if self.role else "an unnamed user"
+        return f"{self.label} ({who})" if self.label else who
+
+
+class Reading(Struct, frozen=True, gc=False):
+    """The queries with which one reader read one table or view."""
+
+    reader: Reader
+    dataset: Dataset
+    columns: tuple[str, ...]
+    """Sorted. Empty stands for all of them: Snowflake did not say which."""
+    queries: int
+    last_read: datetime
+    kind: str = "table"
+
+    @property
+    def day(self) -> date:
+        return self.last_read.astimezone(UTC).date()
+
+    def plus(self, other: Reading) -> Reading:
+        """With the same reader's other queries of the same dataset."""
+        columns = self.columns
+        if other.columns != columns:
+            columns = columns and other.columns and tuple(sorted({*columns, *other.columns}))
+        return replace(
+            self,
+            columns=columns,
+            queries=self.queries + other.queries,
+            last_read=max(self.last_read, other.last_read),
+        )
+
+
+def summed(readings: Iterable[Reading]) -> Iterable[Reading]:
+    """One for each reader, dataset and set of columns."""
+    totals: dict[tuple[Reader, Dataset, tuple[str, ...]], Reading] = {}
+    for reading in readings:
+        key = reading.reader, reading.dataset, reading.columns
+        totals[key] = totals[key].plus(reading) if key in totals else reading
+    return totals.values()
+
+
+def by_reader(readings: Iterable[Reading]) -> list[Reading]:
+    """One for each reader and dataset, the most queries first."""
+    totals: dict[tuple[Reader, Dataset], Reading] = {}
+    for reading in readings:
+        key = reading.reader, reading.dataset
+        totals[key] = totals[key].plus(reading) if key in totals else reading
+    return sorted(totals.values(), key=lambda own: (-own.queries, own.dataset, own.reader.name))
+
+
+def read_object(name: str | None, domain: str | None) -> tuple[Dataset, str] | None:
+    """The dataset and its kind. None for Snowflake's own objects, and for those with no name."""
+    dataset, kind, hidden = identify(name, domain)
+    is_built_in = dataset.space is Space.FUNCTION and len(dataset.parts) == 1
+    return None if hidden or is_built_in or dataset.parts[0] == "SNOWFLAKE" else (dataset, kind)
+
+
+def is_plain_read(row: Row) -> bool:
+    """It read something and changed nothing."""
+    changes = row.modified or row.ddl or row.query_type.startswith("TRUNCATE")
+    return not changes and bool(row.direct_accessed or row.base_accessed)
+
+
+class ReadSums:
+    """Sums exported rows as ``history/reads.py`` has Snowflake sum them.
+
+    A statement that fills a temporary table counts as a read if its session goes on to select
+    from one. Its sources would otherwise seem to lead nowhere.
+    """
+
+    def __init__(self, task_of: TaskOf = lambda _: None) -> None:
+        self._task_of = task_of
+        self.queries = 0
+        self.days: set[date] = set()
+        """The days spanned by each file that holds reads."""
+        self.lacks: set[str] = set()
+        """The columns that some such file, or a row of it, lacks. A read may be missing."""
+        self._present: set[str] = set()
+        self._is_timeless = False
+        self._span: tuple[datetime, datetime] | None = None
+        self._holds_reads = False
+        self._sums: dict[tuple[date, Reader, Dataset, tuple[str, ...]], Reading] = {}
+        self._counted: set[int] = set()
+        self._temporary: set[int] = set()
+        self._held: dict[str, list[Row]] = defaultdict(list)
+
+    def add(self, row: Row) -> None:
+        """Take any row, in the order of time. One with no time belongs to no day."""
+        if row.at is None:
+            self._is_timeless |= is_plain_read(row)
+            return
+        if row.direct_accessed is not None:
+            self._present.add(_DIRECT)
+        if row.base_accessed is not None:
+            self._present.add(_BASE)
+        first, last = self._span or (row.at, row.at)
+        self._span = min(first, row.at), max(last, row.at)
+        if row.is_temporary and row.ddl and (created := object_id(row.ddl.id)) > 0:
+            self._temporary.add(created)
+        if is_plain_read(row):
+            self._count(row, row.at)
+            if self._has_temporary(_accessed(row)):
+                for held in self._held.pop(row.session_id, ()):
+                    self._count(held, held.at or row.at)
+        elif self._has_temporary(row.modified):
+            self._held[row.session_id].append(replace(row, modified=[], ddl=None))
+
+    def end_file(self) -> None:
+        """Call this after each file's last row."""
+        if self._span and self._holds_reads:
+            first, last = (at.astimezone(UTC).toordinal() for at in self._span)
+            self.days.update(map(date.fromordinal, range(first, last + 1)))
+            self.lacks |= {_DIRECT, _BASE} - self._present
+            self.lacks.update(["QUERY_START_TIME"] * self._is_timeless)
+        self._span, self._holds_reads, self._present, self._is_timeless = None, False, set(), False
+
+    def __iter__(self) -> Iterator[Reading]:
+        return iter(self._sums.values())
+
+    def _has_temporary(self, entries: Iterable[RecordedObject]) -> bool:
+        return bool(self._temporary) and any(map(self._is_temporary, entries))
+
+    def _is_temporary(self, entry: RecordedObject) -> bool:
+        return object_id(entry.id) in self._temporary
+
+    def _count(self, row: Row, at: datetime) -> None:
+        read: dict[tuple[Dataset, str], set[str | None]] = defaultdict(set)
+        for entry in _accessed(row):
+            if not self._is_temporary(entry) and (found := read_object(entry.name, entry.domain)):
+                read[found].update([column.name for column in entry.columns or ()] or [None])
+        # An export of writes alone may still hold the calls of procedures.
+        self._holds_reads |= any(dataset.space is Space.RELATION for dataset, _ in read)
+        if row.query_id:
+            if hash(row.query_id) in self._counted:
+                return
+            self._counted.add(hash(row.query_id))
+        self.queries += 1
+        reader = Reader(row.user, row.role, row.label, *self._task_of(row) or ())
+        for (dataset, kind), names in read.items():
+            is_cut = row.truncated or None in names or MARK in names
+            columns = () if is_cut else tuple(sorted(filter(None, names)))
+            reading = Reading(reader, dataset, columns, 1, at, kind)
+            key = reading.day, reader, dataset, columns
+            self._sums[key] = self._sums[key].plus(reading) if key in self._sums else reading
+
+
+def _accessed(row: Row) -> list[RecordedObject]:
+    direct, base = row.direct_accessed or [], row.base_accessed or []
+    return direct if base is direct else direct + base
+
+
+PRIVACY_CATEGORY = ("SNOWFLAKE", "CORE", "PRIVACY_CATEGORY")
+"""The tag that Snowflake's classification gives to personal data."""
+
+Path = tuple[str, ...]
+"""As much of database, schema, table and column as names something. Empty for the account."""
+
+
+class Tag(Struct, frozen=True, order=True):
+    name: tuple[str, ...]
+    value: str
+    set_on: Path
+
+
+class MaskingPolicy(Struct, frozen=True, order=True):
+    name: tuple[str, ...]
+    set_on: Path
+
+
+def path_of(column: Column) -> Path:
+    return column.dataset.parts if column.name == WHOLE else (*column.dataset.parts, column.name)
+
+
+def ancestors(path: Path) -> list[Path]:
+    """The path itself, then all that it inherits from."""
+    return [path[:length] for length in range(len(path), -1, -1)]
+
+
+class Governance:
+    """One account's tags and masking policies."""
+
+    def __init__(self, tags: Iterable[Tag], policies: Iterable[MaskingPolicy]) -> None:
+        self.tags = sorted(tags)
+        self._tags: dict[Path, list[Tag]] = defaultdict(list)
+        for tag in self.tags:
+            self._tags[tag.set_on].append(tag)
+        self._policies = {policy.set_on: policy for policy in sorted(policies)}
+
+    def tags_of(self, column: Column) -> tuple[Tag, ...]:
+        """Its own, and those that it inherits. Of one tag, the nearest values count."""
+        found: list[Tag] = []
+        for path in ancestors(path_of(column)):
+            nearer = {tag.name for tag in found}
+            found += (tag for tag in self._tags.get(path, ()) if tag.name not in nearer)
+        return tuple(found)
+
+    def policy_of(self, column: Column) -> MaskingPolicy | None:
+        return self._policies.get(path_of(column))
