@@ -232,7 +232,7 @@ class Replay:
         bare = scripts.without_strings(statement)
         if scripts.BLOCK in bare:
             raise NotUnderstood("a {% %} block decides what SQL runs. Render the file first")
-        if UNDECODED in bare:
+        if UNDECODED.search(bare):
             raise NotUnderstood("a name has bytes that are not UTF-8. Save the file as UTF-8")
         if _SECOND_STATEMENT.search(bare):
             raise NotUnderstood("it is a block or a chain of statements, or lacks a semicolon")

@@ -1,4 +1,4 @@
-"""``snowlineage query`` and ``convert``: exported rows to lineage, with no Airflow and no store."""
+"""The ``query`` and ``convert`` commands, which need no Airflow and no store."""
 
 from __future__ import annotations
 

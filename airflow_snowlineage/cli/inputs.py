@@ -1,10 +1,11 @@
-"""The FILE... arguments: reading them with progress, and reporting the rows that are lost."""
+"""Read the FILE... arguments, show progress, and report the rows that are lost."""
 
 from __future__ import annotations
 
+import itertools
 import sys
-import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,18 +13,16 @@ import click
 
 from airflow_snowlineage.cli.options import tell
 from airflow_snowlineage.errors import InputError
-from airflow_snowlineage.exports.detect import FORMATS
-from airflow_snowlineage.exports.export import Export, open_export
+from airflow_snowlineage.exports.reader import FORMATS, Export, open_export, read_rows, read_views
 from airflow_snowlineage.exports.records import Problem
-from airflow_snowlineage.exports.rows import read_rows
 
 if TYPE_CHECKING:
     from airflow_snowlineage.lineage.rows import Row
     from airflow_snowlineage.lineage.usage import ReadSums
     from airflow_snowlineage.lineage.views import Views
 
-_QUIET_SECONDS = 0.5
-_REDRAW_SECONDS = 0.1
+_SMALL_INPUT = 2**20
+"""The size in bytes under which files are read without a progress bar."""
 
 
 def _check_encoding(_context: click.Context, _option: object, name: str | None) -> str | None:
@@ -59,46 +58,38 @@ class Inputs:
         self._files = files
         self._format = input_format
         self._encoding = encoding
-        self._progress = _Progress()
+        self._advance_bar: Callable[[int], None] | None = None
         self._stdin_is_taken = False
         self.rows_read = 0
         self.rows_lost = 0
 
     def rows(self, sums: ReadSums | None = None) -> Iterator[Row]:
-        """Every file's rows. Each is also added to ``sums``."""
+        """Yield every file's rows, and add each to ``sums``."""
         exports = [self.export(name, self._format) for name in self._files]
-        self._progress.start(self._files)
-        try:
+        with self._progress_bar(self._files):
             for export in exports:
                 for row in read_rows(export, self.report):
                     self.rows_read += 1
-                    self._progress.rows = self.rows_read
                     if sums:
                         sums.add(row)
                     yield row
                 if sums:
                     sums.end_file()
-        finally:
-            self._progress.clear()
 
     def views(self, views_file: str | None, columns_file: str | None) -> Views | None:
-        """View definitions and ordered columns, if either file was given."""
+        """Read view definitions and ordered columns, if either file was given."""
         names = [name for name in (views_file, columns_file) if name is not None]
         if not names:
             return None
-        from airflow_snowlineage.exports.views import read_views
-
         views = None if views_file is None else self.export(views_file)
         columns = None if columns_file is None else self.export(columns_file)
-        self._progress.start(names)
-        try:
+        with self._progress_bar(names):
             return read_views(views, columns, self.report)
-        finally:
-            self._progress.clear()
 
     def report(self, problem: Problem) -> None:
         self.rows_lost += 1
-        self._progress.clear()
+        if self._advance_bar:
+            click.echo("\r\x1b[K", err=True, nl=False)  # The message takes the bar's line.
         tell(str(problem))
 
     def finish(self) -> None:
@@ -108,7 +99,7 @@ class Inputs:
             sys.exit(1)
 
     def export(self, name: str, input_format: str | None = None) -> Export:
-        export = Export(name, input_format, self._encoding, self._progress.advance)
+        export = Export(name, input_format, self._encoding, self._on_read)
         if name == "-":
             if self._stdin_is_taken:
                 raise InputError("standard input can be read only once. Give - for one file only.")
@@ -117,35 +108,29 @@ class Inputs:
             open_export(export)  # It raises: a mistyped last name should not cost the whole run.
         return export
 
+    def _on_read(self, size: int) -> None:
+        if self._advance_bar:
+            self._advance_bar(size)
 
-class _Progress:
-    """One line on a terminal, and only once the work has proved long."""
-
-    def __init__(self) -> None:
-        self.rows = 0
-        self._is_shown = False
-        self.start(())
-
-    def start(self, names: Sequence[str]) -> None:
+    @contextmanager
+    def _progress_bar(self, names: Sequence[str]) -> Iterator[None]:
+        """Show a bar on a terminal, unless the files are small or the rows are being pasted."""
         paths = [Path(name) for name in names]
         is_known = "-" not in names and all(path.is_file() for path in paths)
-        self._total = sum(path.stat().st_size for path in paths) if is_known else 0
-        self._done = 0
-        self._next_draw = time.monotonic() + _QUIET_SECONDS
-
-    def advance(self, size: int) -> None:
-        self._done += size
-        if time.monotonic() < self._next_draw or not sys.stderr.isatty():
+        size = sum(path.stat().st_size for path in paths) if is_known else None
+        is_short = "-" in names and sys.stdin.isatty() if size is None else size < _SMALL_INPUT
+        if is_short or not sys.stderr.isatty():
+            yield
             return
-        self._next_draw = time.monotonic() + _REDRAW_SECONDS
-        share = f"{min(self._done / self._total, 1):.0%}, " if self._total else ""
-        self._draw(f"Reading: {share}{self._done / 1e6:,.0f} MB, {self.rows:,} rows")
-        self._is_shown = True
-
-    def clear(self) -> None:
-        if self._is_shown:
-            self._draw("")
-            self._is_shown = False
-
-    def _draw(self, line: str) -> None:
-        click.echo(f"\r\x1b[K{line}", err=True, nl=False)
+        with click.progressbar(
+            itertools.count(),  # With no length, click needs an iterable that has none either.
+            length=size,
+            label="Reading",
+            item_show_func=lambda _: f"{self.rows_read:,} rows" if self.rows_read else None,
+            file=sys.stderr,
+        ) as bar:
+            self._advance_bar = bar.update
+            try:
+                yield
+            finally:
+                self._advance_bar = None

@@ -1,4 +1,4 @@
-"""``snowlineage load``: exported rows and task logs, into the store."""
+"""The ``load`` command, which puts exported rows and task logs into the store."""
 
 from __future__ import annotations
 
@@ -24,8 +24,7 @@ from airflow_snowlineage.collect.metadata import save_definitions
 from airflow_snowlineage.collect.reads import save_exported_reads
 from airflow_snowlineage.collect.settle import settle_ready
 from airflow_snowlineage.errors import InputError
-from airflow_snowlineage.exports.export import Export, open_export
-from airflow_snowlineage.exports.tags import read_policies, read_tags
+from airflow_snowlineage.exports.reader import Export, open_export, read_policies, read_tags
 from airflow_snowlineage.exports.text import Text, lines_of
 from airflow_snowlineage.lineage.model import name_of
 from airflow_snowlineage.lineage.usage import ReadSums
@@ -148,7 +147,7 @@ def _account(store: Store, given: str | None) -> str:
     if not given:
         if len(known) > 1:
             raise InputError(
-                f"The store has several accounts ({', '.join(own.key for own in known)}). "
+                f"The store has several accounts ({', '.join(account.key for account in known)}). "
                 "Say which the rows are from with --account."
             )
         if known:
@@ -195,7 +194,7 @@ def _load_tags(
 
 
 def _load_log(store: Store, name: str, encoding: str | None) -> int:
-    """Returns how many reports were damaged."""
+    """Record the reports in a task's log, and return how many were damaged."""
     label = Export(name).name
     problems: list[InputError] = []
     attempts: set[AttemptKey] = set()
@@ -243,7 +242,7 @@ def _is_log(name: str, encoding: str | None) -> bool:
 
 
 def _begins_as_a_log(text: str) -> bool:
-    """Airflow writes JSON lines, and its UI downloads them as plain text."""
+    """Recognise Airflow's JSON log lines, or the plain text that its UI downloads."""
     for line in text.split("\n", _TELLING_LINES)[:_TELLING_LINES]:
         if "OBJECTS_MODIFIED" in line.upper():
             return False
@@ -266,7 +265,7 @@ def _pieces(name: str, encoding: str | None) -> Iterator[Text]:
 
 @contextmanager
 def _rereadable_stdin() -> Iterator[None]:
-    """A log's report may be its last line, so telling a log from an export can take it all."""
+    """Copy standard input to a file, because telling a log from an export may read it all."""
     original = sys.stdin
     with tempfile.TemporaryFile() as copy:
         shutil.copyfileobj(original.buffer, copy)

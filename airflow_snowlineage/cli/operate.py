@@ -77,6 +77,7 @@ def doctor(conn_ids: tuple[str, ...], location: str | None) -> None:
     sys.exit(int(failed))
 
 
+_BAR_STEPS = 1000
 _DERIVE_EVERY_SECONDS = 120
 _MAX_WARNINGS = 10
 _CANDIDATES = 20
@@ -127,16 +128,18 @@ def backfill(
 def _show_progress(
     account: str, steps: Iterable[history.Step], derive: Callable[[], object]
 ) -> None:
-    began = next_derivation = time.monotonic()
-    for window, queries, done in steps:
-        if done < 1 and (now := time.monotonic()) >= next_derivation:
-            derive()
-            # Older rows have the later ones replayed too, so each derivation takes longer.
-            next_derivation = now + max(_DERIVE_EVERY_SECONDS, 5 * (time.monotonic() - now))
-        minutes = round((time.monotonic() - began) * (1 - done) / done / 60)
-        left = f", about {counted(minutes, 'minute')} left" if minutes else ""
-        span = f"{spell_time(window.start)} to {spell_time(window.end)}"
-        tell(f"{account}: {done:4.0%}  {span}: {counted(queries, 'statement')}{left}")
+    next_derivation = time.monotonic()
+    label = f"snowlineage: {account}: reading history"
+    with click.progressbar(length=_BAR_STEPS, label=label, width=20, file=sys.stderr) as bar:
+        for window, queries, done in steps:
+            if done < 1 and (now := time.monotonic()) >= next_derivation:
+                derive()
+                # Older rows have the later ones replayed too, so each derivation takes longer.
+                next_derivation = now + max(_DERIVE_EVERY_SECONDS, 5 * (time.monotonic() - now))
+            bar.update(round(done * _BAR_STEPS) - bar.pos)
+            if not sys.stderr.isatty():  # A log gets no bar, so it gets a line for each step.
+                span = f"{spell_time(window.start)} to {spell_time(window.end)}"
+                tell(f"{account}: {done:4.0%}  {span}: {counted(queries, 'statement')}")
 
 
 def _show_ending(account: str, found: history.Found, settings: Settings) -> None:

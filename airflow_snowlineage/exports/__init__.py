@@ -1,5 +1,5 @@
-"""Rows from exported files, in whatever form they were saved. Every reader streams.
+"""Read rows from exported files, in whatever form they were saved. Every reader streams.
 
-``text`` turns bytes into text, ``detect`` names the format, and ``json_values``, ``delimited`` or
-``boxed`` cuts the text into records. ``rows`` and ``views`` say what the records mean.
+``reader`` is the way in. It gets a file's text from ``text``, detects the format, has
+``json_values`` or ``tables`` cut the text into ``records``, and parses those.
 """

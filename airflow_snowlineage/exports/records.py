@@ -1,4 +1,4 @@
-"""What the readers of all formats have in common: records, problems, and column names."""
+"""The records, problems and column names that the readers of all formats share."""
 
 from __future__ import annotations
 
@@ -68,12 +68,12 @@ class Layout:
         self._spellings = {_plain(column): column for column in self.columns}
 
     def column(self, heading: str) -> str | None:
-        """The column that a heading names, whatever its case, spacing and quotes."""
+        """Find the column that a heading names, whatever its case, spacing and quotes."""
         heading = heading.strip()
         return self._spellings.get(_plain(heading)) if len(heading) < 200 else None
 
     def places(self, headings: Iterable[str]) -> dict[str, int]:
-        """Where each column is. Of two with one name, as a join gives, the first counts."""
+        """Find each column's position. Of two with one name, as in a join, the first counts."""
         places: dict[str, int] = {}
         for place, heading in enumerate(headings):
             if column := self.column(heading):
@@ -85,7 +85,7 @@ class Layout:
         return [group[0] for group in self.needs if present.isdisjoint(group)]
 
     def header(self, cells: Iterable[str]) -> dict[str, int] | None:
-        """The places of the columns, if these cells are the header."""
+        """Return the positions of the columns, if these cells are the header."""
         places = self.places(cells)
         return None if self.missing(places) else places
 
@@ -95,7 +95,7 @@ def _plain(heading: str) -> str:
     return re.sub(r"""[\s_\-"'\ufeff]""", "", heading).upper()
 
 
-_CHATTER = re.compile(
+_CLIENT_MESSAGE = re.compile(
     r"""[\s|"\ufeff]*(?:
         \*\ SnowSQL\ \*.* | Type\ SQL\ statements\ or\ !help | Goodbye!
       | \d+\ Row\(s\)\ produced\..* | status | Statement\ executed\ successfully\.
@@ -107,13 +107,13 @@ _NAMES = frozenset(("TABLE_CATALOG", "TABLE_SCHEMA", "TABLE_NAME", "COLUMN_NAME"
 _NULLS = frozenset(("", "NULL", "null", "None", "\\N"))
 
 
-def is_chatter(line: str) -> bool:
-    """Whether SnowSQL (banner, prompt, status) or a person (comment) put this around the rows."""
-    return len(line) < 2000 and bool(_CHATTER.fullmatch(line))
+def is_client_message(line: str) -> bool:
+    """Tell whether a line is a client's banner, prompt or status, or a comment."""
+    return len(line) < 2000 and bool(_CLIENT_MESSAGE.fullmatch(line))
 
 
 def value_of(column: str, cell: str) -> str | None:
-    """A cell's text, or None for each way that clients spell NULL."""
+    """Return a cell's text, or None for each way that clients spell NULL."""
     if column in _NAMES:
         return cell or None  # A name may really be NULL, or end in a space.
     cell = cell.strip()
@@ -125,14 +125,14 @@ def record_of(line: int, cells: list[str], places: Mapping[str, int]) -> Record:
     return Record(line, {name: value_of(name, cell) for name, cell in present})
 
 
-def stray(line: int, text: str) -> Iterator[Broken]:
-    """A title above the header is not a row, but text that holds lineage must not go unsaid."""
+def check_title(line: int, text: str) -> Iterator[Broken]:
+    """Report a line above the header if it holds lineage, and so is no title."""
     if "objectName" in text:
         yield Broken(line, "this looks like a row, but it stands above the header.")
 
 
 class RowTooLargeError(InputError):
-    """Reading stops here: there is no telling where such a row ends."""
+    """A row past the size limit. Reading stops, because its end cannot be found."""
 
     def __init__(self, line: int) -> None:
         super().__init__(

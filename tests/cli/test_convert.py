@@ -239,7 +239,7 @@ UNUSABLE = {
     "empty": ("", "is empty. Export again"),
     "blank": (b"\xef\xbb\xbf \r\n", "is empty. Export again"),
     "prose": ("Dear team,\nhere is the file.\n", "not JSON.*snowlineage query"),
-    "binary": (bytes(range(256)) * 9, "not JSON.*snowlineage query"),
+    "binary": (bytes(range(256)) * 9, "not valid utf-16-be text.*save it as UTF-8"),
     "zeros": (bytes(4096), "not JSON.*snowlineage query"),
     "half-json": ('{"QUERY_ID": "1", ', "line 1: its JSON is cut short. Export again"),
     "numbers": ("[1, 2, 3]", "not JSON|no row"),
@@ -335,7 +335,7 @@ class TestOutputFile:
         os.close(reader)
 
 
-def test_a_long_conversion_shows_progress_on_a_terminal_and_then_clears_it():
+def test_a_long_conversion_shows_progress_on_a_terminal():
     screen, terminal = pty.openpty()
     os.set_blocking(screen, False)
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.DEVNULL, "stderr": terminal}
@@ -351,8 +351,8 @@ def test_a_long_conversion_shows_progress_on_a_terminal_and_then_clears_it():
     shown += os.read(screen, 99999)
     os.close(screen)
     os.close(terminal)
-    assert re.search(rb"Reading: [\d,]+ MB, [\d,]+ rows", shown)
-    assert shown.endswith(b"\r\x1b[K")
+    assert re.search(rb"Reading +\[.*\] +[\d,]+ rows", shown)
+    assert shown.endswith(b"\n")
     assert process.returncode == 0
 
 

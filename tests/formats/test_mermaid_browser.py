@@ -6,8 +6,7 @@ import re
 
 import pytest
 
-from airflow_snowlineage.exports.export import Export
-from airflow_snowlineage.exports.rows import read_rows
+from airflow_snowlineage.exports.reader import Export, read_rows
 from airflow_snowlineage.formats.mermaid import to_mermaid
 from airflow_snowlineage.formats.viewer import npm
 from airflow_snowlineage.lineage.graph import build_graph

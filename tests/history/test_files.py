@@ -9,8 +9,7 @@ from hypothesis import strategies as st
 
 from airflow_snowlineage.errors import InputError
 from airflow_snowlineage.exports import records, text
-from airflow_snowlineage.exports.export import Export
-from airflow_snowlineage.exports.rows import read_rows
+from airflow_snowlineage.exports.reader import Export, read_rows
 from airflow_snowlineage.history.timestamps import parse_timestamp
 from airflow_snowlineage.lineage.rows import parse_row
 from tests.history import exports
@@ -52,7 +51,7 @@ def test_every_export_gives_the_same_rows(read, form, saving):
 @pytest.mark.parametrize("size", [7, 64, 1021])
 def test_where_blocks_end_changes_nothing(read, monkeypatch, form, size):
     monkeypatch.setattr(text, "_PIECE", size)
-    monkeypatch.setattr("airflow_snowlineage.exports.detect._HEAD_SIZE", 1500)
+    monkeypatch.setattr("airflow_snowlineage.exports.reader._HEAD_SIZE", 1500)
     content = SAVINGS["crlf"](FORMS[form](ROWS * 3))
     assert read(content) == (parsed(ROWS * 3), [])
 
@@ -188,6 +187,28 @@ class TestBrokenRows:
         rows, (problem,) = read(content)
         assert rows == parsed(ROWS)
         assert words in problem.reason
+
+    def test_a_gzip_cut_in_half_keeps_the_rows_before_the_cut(self, read):
+        many = [exports.copy(number, "A.B.C", "A.B.D") for number in range(200)]
+        content = gzip.compress(exports.json_array(many).encode())
+        rows, problems = read(content[: len(content) // 2])
+        assert len(rows) > 50
+        assert rows == parsed(many[: len(rows)])
+        assert "Download the file again" in problems[-1].reason
+
+    @pytest.mark.parametrize("form", ["json-lines", "json-array", "snow-json", "csv"])
+    def test_a_bad_byte_loses_only_its_row(self, read, form):
+        rows, (problem,) = read(FORMS[form](ROWS).encode().replace(b"a|b", b"a\xe9b"))
+        assert rows == parsed([ROWS[0], ROWS[2]])
+        assert "--encoding" in problem.reason
+
+    def test_damaged_utf_16_is_named(self, read):
+        with pytest.raises(InputError, match=r"not valid utf-16 text.*Download it again"):
+            read(exports.json_lines(ROWS).encode("utf-16")[:-1])
+
+    def test_json_lines_and_arrays_may_be_joined(self, read):
+        lines = exports.json_lines(ROWS)
+        assert read(lines + exports.json_array(ROWS, 2) + lines) == (parsed(ROWS * 3), [])
 
     def test_deep_nesting_loses_only_its_row(self, read):
         deep = '{"OBJECTS_MODIFIED": ' + "[" * 200_000 + "\n"
