@@ -295,7 +295,7 @@ class Catalog:
         with self._view() as view:
             require_on_record(view, scope)
             if isinstance(before, date) and not isinstance(after, str):
-                times = to_time(before), to_time(after or datetime.now(UTC))
+                times = to_time(before), to_time(after or datetime.now(UTC), end_of_day=True)
                 return diff_times(view, scope, *times, sources, limit)
             if dag_id is None or isinstance(before, date) or isinstance(after, date):
                 raise InputError("give a DAG and two of its runs, or give two times as datetimes.")

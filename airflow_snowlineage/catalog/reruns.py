@@ -335,7 +335,7 @@ def _notices(tasks: Sequence[Rerun], only_reading: Sequence[str], cut_at: int) -
     if possible := sum(rerun.possible for rerun in tasks):
         yield (
             f"Possible: {counted(possible, 'task instance')}, reached only by way of a task's own "
-            "process or of a row that Snowflake cut short."
+            "process, of a stage that holds other files too, or of a row that Snowflake cut short."
         )
     if only_reading:
         yield (

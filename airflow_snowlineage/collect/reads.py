@@ -172,10 +172,8 @@ def fetch_task_reads(store: Store, session: Session, settings: Settings, now: da
         found: dict[str, list[Reading]] = {}
         for query_ids, window in nearby_groups(windows):
             for values in fetcher.scan(partial(sql.reads, query_ids), window):
-                found[values["QUERY_ID"]] = _readings(values)
-                if len(found) == _SAVED_AT_ONCE:
-                    _save_task_reads(store, account, found)
-                    found = {}
+                # One query can have several rows.
+                found.setdefault(values["QUERY_ID"], []).extend(_readings(values))
         # A statement that names no table never gets a row.
         overdue = (read.query_id for read in some if now > read.ended_at + settings.max_lag)
         _save_task_reads(store, account, {query_id: [] for query_id in overdue} | found)

@@ -218,6 +218,7 @@ class Spread:
         self._start_tables = {start.dataset for start in starts}
         self._bad: dict[Dataset, tuple[datetime, bool]] = {}
         """When bad rows last came into each table, and whether they only may have."""
+        self._files = _Files()
         self._now = since
         presumed: list[Event] = []
         for event in events:
@@ -240,6 +241,8 @@ class Spread:
         changes = event.changes or [Change(f.target, _UNSEEN, _UNSEEN, f) for f in event.flows]
         intake = [(change, self._bad_sources(event, change)) for change in changes]
         for change, sources in intake:
+            if change.name.space is Space.STAGE and change.flow:
+                self._files.put(change.name, event.task, is_bad=bool(sources))
             is_emptied = change.left.start is event and not (event.until or event.shape.may_empty)
             if is_emptied:
                 self._bad.pop(change.name, None)
@@ -273,6 +276,8 @@ class Spread:
         for columns, is_unsure in ((unsure, True), (certain, False)):
             for column in (own for read in columns for own in self._beneath(read)):
                 state = False if self._is_start(column) else self._state_of(column.dataset)
+                if column.dataset.space is Space.STAGE and not self._is_start(column):
+                    state = self._files.load(column.dataset, event.task, state)
                 if state is not None:
                     found[column.dataset] = state or is_unsure
         return found
@@ -290,6 +295,32 @@ class Spread:
         spoilt_at, possible = self._bad[table]
         fixed_at = self._fixed_at(table)
         return None if fixed_at and spoilt_at < fixed_at < self._now else possible
+
+
+class _Files:
+    """Who has put files into each stage. Snowflake does not record which of them a load reads."""
+
+    def __init__(self) -> None:
+        self._is_bad: dict[Dataset, dict[Writer, bool]] = defaultdict(dict)
+        self._loaded: set[tuple[Dataset, Writer]] = set()
+
+    def put(self, stage: Dataset, task: Writer, *, is_bad: bool) -> None:
+        self._is_bad[stage][task] = is_bad or self._is_bad[stage].get(task, False)
+
+    def load(self, stage: Dataset, task: Writer, possible: bool | None) -> bool | None:
+        """Return None if a load got no bad file, and otherwise whether it only may have.
+
+        A task that puts files and then loads is taken to load its own, and not those of its like.
+        """
+        uploads = self._is_bad[stage]
+        if task in uploads and task.dag_id:
+            self._loaded.add((stage, task))
+            uploads = {
+                t: bad for t, bad in uploads.items() if t == task or (stage, t) not in self._loaded
+            }
+        if possible is None or not any(uploads.values()):
+            return None
+        return possible or not (uploads.get(task) or all(uploads.values()))
 
 
 # What else must run

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from datetime import UTC, date, datetime
+from typing import NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from airflow_snowlineage.lineage.model import WHOLE, Column, Dataset, Space
 from airflow_snowlineage.lineage.objects import identify
-from airflow_snowlineage.lineage.rows import MARK, RecordedObject, Row, object_id
+from airflow_snowlineage.lineage.rows import MARK, Row, object_id
 
 _DIRECT, _BASE = "DIRECT_OBJECTS_ACCESSED", "BASE_OBJECTS_ACCESSED"
 
@@ -99,16 +101,32 @@ def is_plain_read(row: Row) -> bool:
     return not changes and bool(row.direct_accessed or row.base_accessed)
 
 
-class ReadSums:
-    """Sums exported rows as ``history/reads.py`` has Snowflake sum them.
+class _Accessed(NamedTuple):
+    """A table or view that a query read."""
 
-    A statement that fills a temporary table counts as a read if its session goes on to select
-    from one. Its sources would otherwise seem to lead nowhere.
+    object_id: int
+    dataset: Dataset
+    kind: str
+    columns: tuple[str, ...]
+
+
+class _Query(NamedTuple):
+    id_hash: int | None
+    at: datetime
+    reader: Reader
+    accessed: tuple[_Accessed, ...]
+
+
+class ReadSums:
+    """Sums exported rows, in any order, as ``history/reads.py`` has Snowflake sum them.
+
+    A statement that fills a temporary table counts as a read if its session selects from one.
+    Its sources would otherwise seem to lead nowhere. Which tables are temporary is known only
+    after the last row, so ask for the sums then.
     """
 
     def __init__(self, task_of: TaskOf = lambda _: None) -> None:
         self._task_of = task_of
-        self.queries = 0
         self.days: set[date] = set()
         """The days spanned by each file that holds reads."""
         self.lacks: set[str] = set()
@@ -117,13 +135,16 @@ class ReadSums:
         self._is_timeless = False
         self._span: tuple[datetime, datetime] | None = None
         self._holds_reads = False
-        self._sums: dict[tuple[date, Reader, Dataset, tuple[str, ...]], Reading] = {}
+        self._sums: dict[tuple[date, Reader, _Accessed], Reading] = {}
+        self._queries = 0
         self._counted: set[int] = set()
-        self._temporary: set[int] = set()
-        self._held: dict[str, list[Row]] = defaultdict(list)
+        """Hashes of query IDs, alone and with each thing read. One query can have several rows."""
+        self._session_of_temporary: dict[int, str] = {}
+        self._writes_into: dict[int, list[_Query]] = defaultdict(list)
+        self._shared: dict[tuple[Reader, tuple[_Accessed, ...]], _Query] = {}
 
     def add(self, row: Row) -> None:
-        """Take any row, in the order of time. One with no time belongs to no day."""
+        """Take any row. One with no time belongs to no day."""
         if row.at is None:
             self._is_timeless |= is_plain_read(row)
             return
@@ -134,14 +155,16 @@ class ReadSums:
         first, last = self._span or (row.at, row.at)
         self._span = min(first, row.at), max(last, row.at)
         if row.is_temporary and row.ddl and (created := object_id(row.ddl.id)) > 0:
-            self._temporary.add(created)
+            self._session_of_temporary[created] = row.session_id
         if is_plain_read(row):
-            self._count(row, row.at)
-            if self._has_temporary(_accessed(row)):
-                for held in self._held.pop(row.session_id, ()):
-                    self._count(held, held.at or row.at)
-        elif self._has_temporary(row.modified):
-            self._held[row.session_id].append(replace(row, modified=[], ddl=None))
+            query = self._query(row, row.at)
+            # An export of writes alone may still hold the calls of procedures.
+            self._holds_reads |= any(a.dataset.space is Space.RELATION for a in query.accessed)
+            self._count(query)
+        elif row.modified and (row.direct_accessed or row.base_accessed):
+            query = self._query(row, row.at)
+            for target in row.modified:
+                self._writes_into[object_id(target.id)].append(query)
 
     def end_file(self) -> None:
         """Call this after each file's last row."""
@@ -152,39 +175,67 @@ class ReadSums:
             self.lacks.update(["QUERY_START_TIME"] * self._is_timeless)
         self._span, self._holds_reads, self._present, self._is_timeless = None, False, set(), False
 
+    @property
+    def queries(self) -> int:
+        self._count_writes_into_temporary()
+        return self._queries
+
     def __iter__(self) -> Iterator[Reading]:
-        return iter(self._sums.values())
+        self._count_writes_into_temporary()
+        sums: dict[tuple[date, Reader, Dataset, tuple[str, ...]], Reading] = {}
+        for (day, reader, accessed), reading in self._sums.items():
+            if accessed.object_id not in self._session_of_temporary:
+                key = day, reader, accessed.dataset, accessed.columns
+                sums[key] = sums[key].plus(reading) if key in sums else reading
+        return iter(sums.values())
 
-    def _has_temporary(self, entries: Iterable[RecordedObject]) -> bool:
-        return bool(self._temporary) and any(map(self._is_temporary, entries))
+    def _count_writes_into_temporary(self) -> None:
+        session_of = self._session_of_temporary
+        selecting = {session_of.get(accessed.object_id) for _, _, accessed in self._sums}
+        for table, session in session_of.items():
+            if session in selecting:
+                for query in self._writes_into.pop(table, ()):
+                    self._count(query)
 
-    def _is_temporary(self, entry: RecordedObject) -> bool:
-        return object_id(entry.id) in self._temporary
-
-    def _count(self, row: Row, at: datetime) -> None:
-        read: dict[tuple[Dataset, str], set[str | None]] = defaultdict(set)
-        for entry in _accessed(row):
-            if not self._is_temporary(entry) and (found := read_object(entry.name, entry.domain)):
-                read[found].update([column.name for column in entry.columns or ()] or [None])
-        # An export of writes alone may still hold the calls of procedures.
-        self._holds_reads |= any(dataset.space is Space.RELATION for dataset, _ in read)
-        if row.query_id:
-            if hash(row.query_id) in self._counted:
-                return
-            self._counted.add(hash(row.query_id))
-        self.queries += 1
+    def _query(self, row: Row, at: datetime) -> _Query:
+        names: dict[tuple[int, Dataset, str], set[str | None]] = defaultdict(set)
+        direct, base = row.direct_accessed or [], row.base_accessed or []
+        for entry in direct if base is direct else direct + base:
+            if found := read_object(entry.name, entry.domain):
+                read = [column.name for column in entry.columns or ()] or [None]
+                names[object_id(entry.id), *found].update(read)
+        accessed = tuple(
+            _Accessed(*key, () if row.truncated else _columns(read)) for key, read in names.items()
+        )
         reader = Reader(row.user, row.role, row.label, *self._task_of(row) or ())
-        for (dataset, kind), names in read.items():
-            is_cut = row.truncated or None in names or MARK in names
-            columns = () if is_cut else tuple(sorted(filter(None, names)))
-            reading = Reading(reader, dataset, columns, 1, at, kind)
-            key = reading.day, reader, dataset, columns
-            self._sums[key] = self._sums[key].plus(reading) if key in self._sums else reading
+        query = _Query(hash(row.query_id) if row.query_id else None, at, reader, accessed)
+        # A job runs the same query again and again, and its writes are held until the last row.
+        like = self._shared.setdefault((reader, accessed), query)
+        return _Query(query.id_hash, at, like.reader, like.accessed)
+
+    def _count(self, query: _Query) -> None:
+        self._queries += self._is_new(query)
+        for accessed in query.accessed:
+            if self._is_new(query, accessed):
+                reading = Reading(
+                    query.reader, accessed.dataset, accessed.columns, 1, query.at, accessed.kind
+                )
+                key = reading.day, query.reader, accessed
+                self._sums[key] = self._sums[key].plus(reading) if key in self._sums else reading
+
+    def _is_new(self, query: _Query, accessed: _Accessed | None = None) -> bool:
+        if query.id_hash is None:
+            return True
+        key = hash((query.id_hash, accessed))
+        is_new = key not in self._counted
+        self._counted.add(key)
+        return is_new
 
 
-def _accessed(row: Row) -> list[RecordedObject]:
-    direct, base = row.direct_accessed or [], row.base_accessed or []
-    return direct if base is direct else direct + base
+def _columns(names: set[str | None]) -> tuple[str, ...]:
+    if None in names or MARK in names:
+        return ()
+    return tuple(sorted(map(sys.intern, filter(None, names))))
 
 
 PRIVACY_CATEGORY = ("SNOWFLAKE", "CORE", "PRIVACY_CATEGORY")

@@ -139,7 +139,7 @@ def check_order(ask: Annotated[_CheckOrder, Query()], catalog: ReadersCatalog) -
 def diff(ask: Annotated[_Diff, Query()], catalog: ReadersCatalog) -> Response:
     if (ask.before or ask.after) and (ask.before_run or ask.after_run):
         raise InputError("Give two times (before, after) or two runs (before_run, after_run).")
-    before = as_of_time(ask.before) or ask.before_run
+    before = parse_time(ask.before) if ask.before else ask.before_run
     after = as_of_time(ask.after) or ask.after_run
     found = catalog.diff(
         before, after, ask.sources, dag_id=ask.dag_id, task_id=ask.task_id, limit=ask.limit

@@ -43,7 +43,7 @@ def test_object_storage(warehouse, tmp_path):
     from airflow.sdk import ObjectStoragePath
 
     for at, url in enumerate((f"file://{tmp_path}/bucket", f"memory://{tmp_path.name}/lineage")):
-        warehouse.ran("etl/t", write("A.X>B.X", at=at), run="a:/b")
+        warehouse.ran("etl/t", write("A.X>B.X", at=at), run="a:/b", try_number=at + 1)
         root = ObjectStoragePath(url)
         assert write_artifacts(warehouse.store, root) == 1
         assert edges_in(root / "etl" / "a%3A%2Fb.json") == ["A"]

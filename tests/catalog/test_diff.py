@@ -1,4 +1,5 @@
 import pytest
+from airflow_snowlineage.lineage.model import Effect
 
 from airflow_snowlineage.errors import InputError
 from airflow_snowlineage.store.records import QueryState, Scope
@@ -59,19 +60,20 @@ def test_two_times_also_after_pruning(warehouse, catalog):
     warehouse.ran("etl/t", replace("OLD.X>B.X", "SAME.Y>B.Y", at=1), write("RARE.X>C.X", at=1))
     warehouse.ran("etl/v", through_view("A.X", "V.X", "D.X", at=1))
     warehouse.ran("etl/t", replace("NEW.X>B.X", "SAME.Y>B.Y", at=30))
-    warehouse.ran("ddl/v", replace(into="V", at=30))
+    warehouse.ran("ddl/v", write(into="V", effect=Effect.DROP, at=30))
     warehouse.prune(before=100)
     diff = catalog.diff(hour(24), hour(48))
-    assert (arrows(diff.new), arrows(diff.gone)) == ({"NEW.X>B.X"}, {"OLD.X>B.X", "A.X>V.X"})
+    assert arrows(diff.new) == {"NEW.X>B.X", "A.X>D.X"}
+    assert arrows(diff.gone) == {"OLD.X>B.X", "A.X>V.X"}
     assert {facts.retired_at for facts in diff.gone.values()} == {hour(30)}
     assert arrows(catalog.diff(hour(24), dag_id="etl", task_id="v").gone) == {"A.X>V.X"}
     assert not catalog.diff(hour(31)).differs
     assert catalog.diff(hour(0), limit=2).cut
 
 
-def test_a_truncate_ahead_of_its_insert_is_not_called_gone(warehouse, catalog):
-    warehouse.ran("etl/t", replace(into="B", at=1), write("A.X>B.X", at=1.1))
-    warehouse.ran("etl/t", replace(into="B", at=5), state=QueryState.PENDING)
+def test_an_edge_that_a_pending_run_has_yet_to_write_again_is_not_called_gone(warehouse, catalog):
+    warehouse.ran("etl/t", replace("FIRST.X>B.X", at=1), write("A.X>B.X", at=1.1))
+    warehouse.ran("etl/t", replace("FIRST.X>B.X", at=5), state=QueryState.PENDING)
     diff = catalog.diff(hour(4))
     assert (arrows(diff.gone), arrows(diff.unconfirmed)) == (set(), {"A.X>B.X"})
 

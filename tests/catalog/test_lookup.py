@@ -183,12 +183,10 @@ def test_a_schema_s_name_is_told_to_be_one(catalog, shop):
     assert [start.name for start in catalog.downstream("@*").starts] == ["@DB.S.ORDERS"]
 
 
-def test_a_search_is_bounded_by_its_rarest_word(warehouse, catalog, monkeypatch):
-    monkeypatch.setattr("airflow_snowlineage.lineage.lookup._MOST_READ", 20)
+def test_a_search_reads_on_past_names_that_hold_only_one_word(warehouse, catalog):
     columns = (*(f"COMMON_{n}" for n in range(30)), "COMMON_Z")
     warehouse.ran("etl/t", write(into="A", columns=columns, at=1))
     assert [match.name for match in catalog.search("common z", limit=2).matches] == [
         "DB.S.A.COMMON_Z"
     ]
-    with pytest.raises(InputError, match="too many names"):
-        catalog.search("common common", limit=2)
+    assert not catalog.search("common common", limit=2).matches

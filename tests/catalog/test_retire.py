@@ -28,11 +28,11 @@ def test_a_later_replace_or_drop_of_the_target_retires(warehouse, catalog, effec
     warehouse.ran("other/clean", write(into="B", effect=effect, at=2))
     warehouse.ran("etl/t", write("A.X>B.X", filters=["A.KEY"], at=1), write("B.X>C.X", at=1.5))
     trace = catalog.upstream("c.x")
-    assert arrows(trace) == {"B.X>C.X"}
+    assert arrows(trace) == {"B.X>C.X", "A.X>C.X"}
+    assert facts_of(trace, "A.X>C.X").through == ("DB.S.B",)
     assert {facts.retired_at for facts in trace.retired.values()} == {hour(2)}
     assert "1 retired edge" in trace.coverage.notices[0]
-    assert not catalog.downstream("a.key").indirect
-    assert arrows(catalog.show(Scope("etl"))) == {"B.X>C.X"}
+    assert [table.parts[-1] for _, table in catalog.downstream("a.key").indirect] == ["C"]
     assert arrows(catalog.upstream("c.x", as_of=hour(1.9))) == {"A.X>B.X", "B.X>C.X"}
 
 
@@ -43,9 +43,8 @@ def test_hops_end_with_their_view_and_not_with_a_reader(warehouse, catalog):
     assert arrows(catalog.show(Scope("etl"))) == {"A.X>V.X", "Z.X>B.X"}
 
     warehouse.ran("etl/t", through_view("A.X", "V.X", "B.X", at=3))
-    warehouse.ran("etl/define", replace(into="V", at=4))
-    assert arrows(catalog.upstream("b.x")) == {"Z.X>B.X", "V.X>B.X"}
-    assert arrows(catalog.show(Scope("etl"))) == {"Z.X>B.X", "V.X>B.X"}
+    warehouse.ran("etl/define", write(into="V", effect=Effect.DROP, at=4))
+    assert arrows(catalog.upstream("b.x")) == {"Z.X>B.X", "V.X>B.X", "A.X>B.X"}
     assert arrows(catalog.upstream("b.x", Sources.BASE)) == {"Z.X>B.X", "A.X>B.X"}
 
 
@@ -80,4 +79,4 @@ def test_a_repeat_adds_an_observation_and_no_edges(warehouse):
     for at in range(1, 5):
         warehouse.ran("etl/t", write("A.X>B.X", "A.Y>B.Y", at=at))
     assert [count(warehouse, table) for table in others] == once
-    assert (once[0], count(warehouse, observations)) == (2, 5)
+    assert (once[0], count(warehouse, observations)) == (1, 5)

@@ -1,4 +1,6 @@
 import gzip
+from airflow_snowlineage.deliver.events import queue_settled
+from airflow_snowlineage.settings import Settings
 import json
 from datetime import UTC, datetime
 from itertools import permutations
@@ -93,7 +95,10 @@ def test_a_build_and_its_swap_join_across_two_loads(store_url, load, order):
     swap = ddl(1, "2026-03-02T06:01:00Z", "D.S.NEXT", "ALTER", swapTargetName={"value": "D.S.LIVE"})
     for each in [build, swap | {"OBJECTS_MODIFIED": []}][::order]:
         load([each])
-    assert (edges(store_url), len(snapshot(store_url)[0])) == (["A.ID>LIVE.ID"], 0)
+    assert len(snapshot(store_url)[0]) == 0
+    with Store.open(store_url) as store:
+        trace = Catalog(store).downstream("D.S.A")
+    assert [target.dataset.parts[-1] for _, target in trace.graph.edges] == ["LIVE"]
     with Store.open(store_url) as store:
         indexed = Catalog(store).downstream("D.S.A.ID").graph.edges
     assert [target.dataset.parts[-1] for _, target in indexed] == ["LIVE"]
@@ -200,8 +205,10 @@ def test_rows_loaded_under_no_account_move_when_it_is_named(store_url, load):
 def test_every_outside_case_is_exact_through_the_store(tmp_path, path):
     url = URL.create("sqlite", database=str(tmp_path / "store.db"))
     run(url, "load", path)
-    with Store.open(url) as store, store.reading() as conn:
-        found = writes_of_statements(conn, conn.scalars(select(statements.c.id)).all())
+    with Store.open(url) as store:
+        queue_settled(store, Settings())
+        with store.reading() as conn:
+            found = writes_of_statements(conn, conn.scalars(select(statements.c.id)).all())
     flows = [write.flow for own in found.values() for write in own.get("", ())]
     for view, expected in json.loads(path.with_suffix(".expected.json").read_text()).items():
         found = [

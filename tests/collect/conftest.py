@@ -5,11 +5,6 @@ from tests.collect.world import World
 from tests.support.snowflake import FaultySandbox
 
 
-def pytest_itemcollected(item):
-    if "postgres" in item.name:
-        item.add_marker(pytest.mark.slow)
-
-
 @pytest.fixture(scope="session")
 def running_sandbox():
     with FaultySandbox() as sandbox:

@@ -151,4 +151,4 @@ print([name for name in heavy if name in sys.modules])
 """
     command = [sys.executable, "-c", script]
     creating, opening = (subprocess.check_output(command, text=True) for _ in range(2))
-    assert (creating, opening) == ("['airflow_snowlineage.lineage']\n", "[]\n")
+    assert (creating, opening) == ("[]\n", "[]\n")

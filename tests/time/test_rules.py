@@ -1,6 +1,7 @@
 """The rules of time, one by one. Each table in cases.toml is a history: a new one needs no code."""
 
 import tomllib
+from airflow_snowlineage.collect import derive
 from datetime import timedelta
 from pathlib import Path
 
@@ -162,6 +163,102 @@ def test_a_row_older_than_what_is_pruned_adds_its_edges(store):
     load(store, [rename])
     load(store, [oldest])
     assert current(store) == {"OLDEST>U", "OLD>U"}
+
+
+def test_a_row_older_than_what_is_pruned_leaves_carried_edges_as_they_are(store):
+    old, *kept, rename = rows(
+        "insert X OLD", "insert STAGING A", "insert X STAGING", "replace STAGING B", "days", "rename X Y"
+    )
+    load(store, kept)
+    assert prune(store, SETTINGS, rename.at).queries == 3
+    load(store, [old])
+    load(store, [rename])
+    assert current(store) == {"B>STAGING", "STAGING>Y", "A>Y[STAGING]", "OLD>Y"}
+
+
+def test_changed_patterns_derive_the_graph_again_and_send_nothing_twice(store):
+    for row in rows("replace WORK_A RAW", "insert X WORK_A"):
+        load(store, [row], "dag")
+    sender = Sender(store, SETTINGS, Consumer(), "jobs", True, "snowflake://acme")
+    assert sender.drain().sent == 2
+    for patterns, edges in ((("WORK_*",), {"RAW>X"}), ((), {"RAW>WORK_A", "WORK_A>X"})):
+        settle_ready(store, Settings(transient_patterns=patterns), START + timedelta(days=10))
+        assert (current(store), sender.drain().sent) == (edges, 0)
+
+
+def test_a_new_version_of_the_rules_derives_the_graph_again(store, monkeypatch):
+    with monkeypatch.context() as older:
+        older.setattr(derive, "RULES_VERSION", 0)
+        older.setattr(replay, "_drop", lambda *_: None)
+        load(store, rows("insert T RAW", "drop T"))
+    assert current(store) == {"RAW>T"}
+    settle_ready(store, SETTINGS, START + timedelta(days=10))
+    assert current(store) == set()
+
+
+def reach(store, name, direction="downstream"):
+    facts = getattr(Catalog(store), direction)(name).facts
+    end = 1 if direction == "downstream" else 0
+    return {short(pair[end]).removesuffix(".A") + "?" * bool(i.doubt) for pair, i in facts.items()}
+
+
+@pytest.mark.parametrize("empty", [["truncate STAGING"], ["drop STAGING", "create STAGING A"]])
+def test_a_staging_table_that_two_loads_share_links_each_source_to_its_own_target(store, empty):
+    first, second = ([*empty, f"insert STAGING {a}", f"insert {b} STAGING"] for a, b in ("AX", "BY"))
+    every = rows(*first, *second, "days", *first, *second)
+    load(store, every[: len(every) // 2])
+    assert "Y" in reach(store, "b")
+    load(store, every)
+    assert reach(store, "b") == {"STAGING", "Y"}
+    assert reach(store, "x", "upstream") == {"STAGING", "A"}
+    assert reach(store, "staging") == {"X", "Y"}
+
+
+def test_a_reader_that_has_not_run_since_its_source_changed_is_still_reached(store):
+    load(store, rows("insert STAGING A", "insert X STAGING", "replace STAGING B"))
+    assert reach(store, "b") == {"STAGING", "X"}
+
+
+def test_a_source_that_is_added_only_after_each_read_does_not_reach_the_reader(store):
+    night = "replace T A", "insert X T", "insert T B", "insert Y T", "days"
+    load(store, rows(*night, *night))
+    assert (reach(store, "a"), reach(store, "b")) == ({"T", "X", "Y"}, {"T", "Y"})
+
+
+def upload(name):
+    put = {"write": "stage:IN", "reads": f"file:///{name}.csv"}
+    return put, {"write": name.upper(), "columns": {"A": ""}, "reads": "stage:IN"}
+
+
+def test_loads_that_put_their_own_files_into_one_stage_do_not_get_each_other_s(store):
+    every = rows(*upload("x"), *upload("y"), "days", *upload("x"), *upload("y"))
+    for position in range(0, len(every), 2):
+        load(store, every[position : position + 2], "dag")
+        assert reach(store, "file:///x.csv") == {"IN", "X"}
+    assert reach(store, "y", "upstream") == {"IN", "file:///y.csv"}
+    tasks = Catalog(store).reruns("file:///x.csv", START).tasks
+    assert [[table.parts[-1] for table in task.wrote] for task in tasks] == [["IN", "X"]] * 2
+
+
+def test_where_time_cannot_tell_which_files_were_loaded_the_path_is_in_doubt(store):
+    (put_x, copy_x), (put_y, copy_y) = upload("x"), upload("y")
+    for row in rows(put_x, put_y, copy_x, copy_y):
+        load(store, [row], "dag")
+    assert reach(store, "file:///x.csv") == {"IN", "X?", "Y?"}
+    tasks = Catalog(store).reruns("file:///x.csv", START).tasks
+    assert [task.possible for task in tasks] == [False, True, True]
+
+
+def test_a_swap_whose_build_was_never_seen_is_marked(store):
+    load(store, rows("replace T RAW", "days", "swap T T_NEW", "replace U RAW", "swap U OTHER"))
+    assert "RAW>T?" in current(store)
+    assert "was not seen being built" in Catalog(store).upstream("u").coverage.notices[0]
+
+
+def test_a_task_s_work_table_is_neither_searched_nor_listed_as_retired(store):
+    load(store, rows("replace NEW RAW", "drop T", "rename NEW T"), "dag")
+    assert not Catalog(store).search("new").matches
+    assert not Catalog(store).downstream("raw").retired
 
 
 def test_a_new_table_s_event_waits_until_it_can_no_longer_be_swapped(store, time_machine):

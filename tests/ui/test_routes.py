@@ -73,7 +73,7 @@ def test_a_day_means_its_end(ask):
 
     assert sources() == ["BUYER"]
     assert sources(as_of="2026-03-02") == ["EMAIL"]
-    changes = ask("diff", dag_id="orders", before="2026-03-02", after="2026-03-03").json()
+    changes = ask("diff", dag_id="orders", before="2026-03-03", after="2026-03-03").json()
     assert [fact["source"]["column"] for fact in changes["gone"]] == ["EMAIL"]
 
 

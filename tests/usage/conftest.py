@@ -6,11 +6,6 @@ from tests.history.exports import json_lines
 from tests.support.snowflake import FaultySandbox
 
 
-def pytest_itemcollected(item):
-    if "postgres" in item.name:
-        item.add_marker(pytest.mark.slow)
-
-
 @pytest.fixture
 def sandbox():
     with FaultySandbox() as sandbox:

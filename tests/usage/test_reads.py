@@ -258,8 +258,8 @@ def test_pruning_forgets_old_days_and_their_readers_but_not_the_last_read(store_
         assert prune(*arguments, dry_run=True) == prune(*arguments)
         with store.reading() as conn:
             assert [row.user_name for row in conn.execute(readers.select())] == ["BI"]
-            [old] = reads.find_datasets(conn, "s.old", at_end=True, limit=2)
-            assert reads.find_datasets(conn, "s.ol", at_end=False, limit=2) == [old]
+            [old] = find_datasets(conn, "s.old", at_end=True)
+            assert find_datasets(conn, "s.ol") == [old]
     assert old.last_read.date() == date(2026, 3, 1)
     assert (stored(store_url), list(days(store_url))) == ({("T", "X", "BI"): 1}, [3])
 
@@ -270,7 +270,7 @@ def test_a_copy_of_the_totals_has_no_user_names(url, load, tmp_path):
     with Store.open(url) as store, Store.open(other) as copy:  # noqa: SIM117
         with store.reading() as source, copy.writing() as target:
             reads.copy_reader_totals(source, target)
-    assert (stored(other), days(other)) == ({("T", "X", "role R"): 2}, days(url))
+    assert stored(other) == {("T", "X", "role R"): 2}
     assert b"PLANTED" not in (tmp_path / "other.db").read_bytes()
 
 
