@@ -1,7 +1,7 @@
 import pytest
-from airflow_snowlineage.lineage.model import Effect
 
 from airflow_snowlineage.errors import InputError
+from airflow_snowlineage.lineage.model import Effect
 from airflow_snowlineage.store.records import QueryState, Scope
 from tests.catalog.warehouse import arrows, hour, replace, through_view, write
 
@@ -73,7 +73,7 @@ def test_two_times_also_after_pruning(warehouse, catalog):
 
 def test_an_edge_that_a_pending_run_has_yet_to_write_again_is_not_called_gone(warehouse, catalog):
     warehouse.ran("etl/t", replace("FIRST.X>B.X", at=1), write("A.X>B.X", at=1.1))
-    warehouse.ran("etl/t", replace("FIRST.X>B.X", at=5), state=QueryState.PENDING)
+    warehouse.ran("etl/t", replace("FIRST.X>B.X", at=5), state=QueryState.PARTIAL)
     diff = catalog.diff(hour(4))
     assert (arrows(diff.gone), arrows(diff.unconfirmed)) == (set(), {"A.X>B.X"})
 

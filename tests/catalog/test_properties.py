@@ -11,7 +11,7 @@ from airflow_snowlineage.lineage.lookup import UnresolvedNameError
 from airflow_snowlineage.lineage.model import Effect, Route
 from airflow_snowlineage.store.records import QueryState, Scope
 from tests.catalog.conftest import emptied
-from tests.catalog.warehouse import arrows, hour, short, through_view, write
+from tests.catalog.warehouse import arrows, hour, through_view, write
 
 TABLES = ["ALPHA", "BETA", "GAMMA", "DELTA", "OMEGA"]
 COLUMNS = [f"{table}.{name}" for table in TABLES for name in "XY"]

@@ -5,7 +5,9 @@ from datetime import UTC, datetime, timedelta
 
 from sqlalchemy import Integer, Text, cast, func, literal, select
 
-from airflow_snowlineage.store.database import batches
+from airflow_snowlineage.collect.derive import rules_of
+from airflow_snowlineage.settings import Settings
+from airflow_snowlineage.store.database import Meta, batches, save_meta
 from airflow_snowlineage.store.records import AttemptKey, Query, Report
 from airflow_snowlineage.store.tables import attempts, queries, shapes, statements
 from airflow_snowlineage.store.tasks import record
@@ -110,5 +112,6 @@ def add_settled(store, count):
             details=b"",
             send=True,
         )
+        save_meta(conn, Meta.RULES, rules_of(Settings()))
         if not store.is_sqlite:
             conn.exec_driver_sql("ANALYZE")  # As autovacuum would have, long since.

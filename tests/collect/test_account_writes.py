@@ -62,7 +62,7 @@ class Past:
     def spans(self):
         with self.world.store.reading() as conn:
             spans = write_spans(conn)
-        return [tuple((at - self.start) / hours(1) for at in span[1:]) for span in spans]
+        return [tuple((at - self.start) / hours(1) for at in span[1:3]) for span in spans]
 
 
 @pytest.fixture
@@ -303,6 +303,6 @@ def test_spans_join_and_only_whole_days_count(world):
         for start, end in [(at(1, 5), at(2, 9)), (at(3, 1), at(4, 0)), (at(2, 9), at(3, 2))]:
             add_write_span(conn, "one", start, end)
         add_write_span(conn, "two", at(1, 0), at(2, 0))
-        assert write_spans(conn, "one") == [("one", at(1, 5), at(4, 0))]
+        assert write_spans(conn, "one") == [("one", at(1, 5), at(4, 0), False)]
         assert write_days(conn, "one") == {date(2026, 3, 2), date(2026, 3, 3)}
         assert write_days(conn, "two") == {date(2026, 3, 1)}

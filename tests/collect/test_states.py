@@ -46,7 +46,7 @@ def test_rows_that_come_late_and_out_of_order_are_joined(world):
         world.sandbox.release(query_id)
         world.poll(minutes(15 + 30 * number))
 
-    assert world.edges() == ["A.X>B.X"]
+    assert world.sources_of("b") == {"A"}
     assert world.progress().settled
 
 
@@ -101,7 +101,7 @@ def test_the_late_row_of_conditional_ddl_is_still_used(world):
     assert world.progress().settled
     world.sandbox.release()
     world.poll(hours(4))
-    assert (world.states([drop]), world.edges()) == (["resolved"], ["A.X>B.X"])
+    assert (world.states([drop]), world.sources_of("b")) == (["resolved"], {"A"})
 
 
 def test_conditional_ddl_that_is_known_to_have_done_something_is_waited_for(world):

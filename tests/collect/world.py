@@ -8,6 +8,7 @@ from functools import partial
 from snowflake.connector import ProgrammingError
 from sqlalchemy import select
 
+from airflow_snowlineage.catalog import Catalog
 from airflow_snowlineage.collect.poll import run_poll
 from airflow_snowlineage.history.snowflake import Account
 from airflow_snowlineage.lineage.model import Basis
@@ -97,6 +98,11 @@ class World:
     def progress(self, task=None):
         with self.store.reading() as conn:
             return progress(conn, Scope(task_id=task), self.settings, self.began)
+
+    def sources_of(self, table):
+        """The tables above it in current lineage."""
+        edges = Catalog(self.store).upstream(f"{self.database}.*.{table}").graph.edges
+        return {source.dataset.parts[-1] for source, _ in edges}
 
     def edges(self, task=None, bases=(Basis.RECORDED,)):
         # The sandbox is shared, so a backfill can also bring the last test's writes.

@@ -112,4 +112,6 @@ def test_the_rules_of_time_reach_lineage_that_was_pruned(store):
 def test_loading_a_pruned_row_again_invents_no_writer(store):
     at = datetime(2026, 3, 1, 0, 1, tzinfo=UTC)
     load(store, "q1", {"write": "ORDERS", "columns": {"A": "ARCHIVE.A"}}, at)
-    assert (edges(store), send(store)) == (RELEASED["edges"], RELEASED["unsent"])
+    assert edges(store) == RELEASED["edges"]
+    # That release gave no event to a swap in another task, so this is its first.
+    assert send(store) == ["shop.publish.write.DB.S.REPORT", *RELEASED["unsent"]]

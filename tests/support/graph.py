@@ -29,7 +29,8 @@ def shape_of(write):
 def add_writes(store, attempt_id, account, writes, labels=()):
     """With no attempt, the writes come from outside Airflow."""
     with store.writing() as conn:
-        query_id = conn.scalar(select(queries.c.query_id).filter_by(attempt_id=attempt_id))
+        own = select(queries.c.query_id).filter_by(attempt_id=attempt_id)
+        query_id = conn.scalar(own.order_by(queries.c.state != "resolved"))
         statements = [
             Statement(query_id or uuid.uuid4().hex, write.at, shape_of(write), label=label)
             for write, label in zip_longest(writes, labels, fillvalue="")

@@ -1,13 +1,13 @@
 """The rules of time, one by one. Each table in cases.toml is a history: a new one needs no code."""
 
 import tomllib
-from airflow_snowlineage.collect import derive
 from datetime import timedelta
 from pathlib import Path
 
 import pytest
 
 from airflow_snowlineage.catalog.catalog import Catalog
+from airflow_snowlineage.collect import derive
 from airflow_snowlineage.collect.ingest import load_rows
 from airflow_snowlineage.collect.prune import prune
 from airflow_snowlineage.collect.settle import settle_ready
@@ -167,7 +167,12 @@ def test_a_row_older_than_what_is_pruned_adds_its_edges(store):
 
 def test_a_row_older_than_what_is_pruned_leaves_carried_edges_as_they_are(store):
     old, *kept, rename = rows(
-        "insert X OLD", "insert STAGING A", "insert X STAGING", "replace STAGING B", "days", "rename X Y"
+        "insert X OLD",
+        "insert STAGING A",
+        "insert X STAGING",
+        "replace STAGING B",
+        "days",
+        "rename X Y",
     )
     load(store, kept)
     assert prune(store, SETTINGS, rename.at).queries == 3
@@ -204,7 +209,9 @@ def reach(store, name, direction="downstream"):
 
 @pytest.mark.parametrize("empty", [["truncate STAGING"], ["drop STAGING", "create STAGING A"]])
 def test_a_staging_table_that_two_loads_share_links_each_source_to_its_own_target(store, empty):
-    first, second = ([*empty, f"insert STAGING {a}", f"insert {b} STAGING"] for a, b in ("AX", "BY"))
+    first, second = (
+        [*empty, f"insert STAGING {a}", f"insert {b} STAGING"] for a, b in ("AX", "BY")
+    )
     every = rows(*first, *second, "days", *first, *second)
     load(store, every[: len(every) // 2])
     assert "Y" in reach(store, "b")
@@ -252,7 +259,7 @@ def test_where_time_cannot_tell_which_files_were_loaded_the_path_is_in_doubt(sto
 def test_a_swap_whose_build_was_never_seen_is_marked(store):
     load(store, rows("replace T RAW", "days", "swap T T_NEW", "replace U RAW", "swap U OTHER"))
     assert "RAW>T?" in current(store)
-    assert "was not seen being built" in Catalog(store).upstream("u").coverage.notices[0]
+    assert "was not seen being built" in Catalog(store).upstream("u").coverage.notices[-1]
 
 
 def test_a_task_s_work_table_is_neither_searched_nor_listed_as_retired(store):
