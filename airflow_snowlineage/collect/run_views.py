@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
 
 from sqlalchemy import Connection
@@ -11,6 +11,7 @@ from sqlalchemy import Connection
 from airflow_snowlineage.lineage.model import Effect
 from airflow_snowlineage.lineage.run_view import SCOPE, Step, Timeline
 from airflow_snowlineage.lineage.state import Observation
+from airflow_snowlineage.lineage.statements import Action
 from airflow_snowlineage.settings import Settings
 from airflow_snowlineage.store import outbox, statements
 from airflow_snowlineage.store.database import Store
@@ -79,8 +80,15 @@ def steps_with_no_task(
 def write_rows(store: Store, steps: Sequence[tuple[Stored, Step]]) -> dict[int, list[WriteRow]]:
     """Return each statement's rows of ``writes``, once the store has the flows that they name."""
     graphs = {account: GraphWriter(account) for account in {one.account for one, _ in steps}}
+    removed: dict[tuple[int | None, int], list[datetime]] = defaultdict(list)
+    for one, _ in steps:
+        if (ddl := one.statement.shape.ddl) and ddl.action in (Action.DROP, Action.RENAME):
+            key = one.attempt_id, dataset_id(one.account, ddl.dataset)
+            removed[key].append(one.statement.moment[0])
     with store.reading() as conn:
-        rows = {one.id: _rows_of(conn, graphs[one.account], one, step) for one, step in steps}
+        rows = {
+            one.id: _rows_of(conn, graphs[one.account], one, step, removed) for one, step in steps
+        }
         parts = [part for graph in graphs.values() for part in graph.unsaved(conn)]
     for part in parts:
         with store.writing(alone=True) as conn:
@@ -88,7 +96,14 @@ def write_rows(store: Store, steps: Sequence[tuple[Stored, Step]]) -> dict[int, 
     return rows
 
 
-def _rows_of(conn: Connection, graph: GraphWriter, stored: Stored, step: Step) -> list[WriteRow]:
+def _rows_of(
+    conn: Connection,
+    graph: GraphWriter,
+    stored: Stored,
+    step: Step,
+    removed: Mapping[tuple[int | None, int], Sequence[datetime]],
+) -> list[WriteRow]:
+    """``removed`` says when each attempt dropped a dataset or renamed it away."""
     at, ddl = stored.statement.moment[0], stored.statement.shape.ddl
     rows = [
         WriteRow(
@@ -101,12 +116,17 @@ def _rows_of(conn: Connection, graph: GraphWriter, stored: Stored, step: Step) -
         for write in step.writes
     ]
     if ddl and ddl.other:
-        # A statement that publishes another writer's table writes what that table holds.
+        # A statement that publishes another writer's table writes what that table holds. One that
+        # only sets a table aside, as dbt does before it drops its backup, publishes nothing.
         built = {dataset_id(stored.account, write.flow.target) for write in step.writes}
         rows += (
             WriteRow(stored.attempt_id, writer_id, at, Effect.REPLACE, None)
             for writer_id, target_id in published_by(conn, stored.account, ddl, stored.writer, at)
             if target_id not in built
+            and not any(
+                timedelta() < later - at and (stored.attempt_id or later - at < SCOPE)
+                for later in removed.get((stored.attempt_id, target_id), ())
+            )
         )
     return rows
 

@@ -8,6 +8,7 @@ from sqlalchemy import Integer, Text, cast, func, literal, select
 from airflow_snowlineage.collect.derive import rules_of
 from airflow_snowlineage.settings import Settings
 from airflow_snowlineage.store.database import Meta, batches, save_meta
+from airflow_snowlineage.store.derived import read_checkpoint, save_checkpoint
 from airflow_snowlineage.store.records import AttemptKey, Query, Report
 from airflow_snowlineage.store.tables import attempts, queries, shapes, statements
 from airflow_snowlineage.store.tasks import record
@@ -112,6 +113,8 @@ def add_settled(store, count):
             details=b"",
             send=True,
         )
+        derived_until = long_ago + timedelta(days=1)
+        save_checkpoint(conn, derived_until, read_checkpoint(conn, derived_until)[1].encode())
         save_meta(conn, Meta.RULES, rules_of(Settings()))
         if not store.is_sqlite:
             conn.exec_driver_sql("ANALYZE")  # As autovacuum would have, long since.

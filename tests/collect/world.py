@@ -8,7 +8,7 @@ from functools import partial
 from snowflake.connector import ProgrammingError
 from sqlalchemy import select
 
-from airflow_snowlineage.catalog import Catalog
+from airflow_snowlineage.catalog.catalog import Catalog
 from airflow_snowlineage.collect.poll import run_poll
 from airflow_snowlineage.history.snowflake import Account
 from airflow_snowlineage.lineage.model import Basis

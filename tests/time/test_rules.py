@@ -259,7 +259,7 @@ def test_where_time_cannot_tell_which_files_were_loaded_the_path_is_in_doubt(sto
 def test_a_swap_whose_build_was_never_seen_is_marked(store):
     load(store, rows("replace T RAW", "days", "swap T T_NEW", "replace U RAW", "swap U OTHER"))
     assert "RAW>T?" in current(store)
-    assert "was not seen being built" in Catalog(store).upstream("u").coverage.notices[-1]
+    assert "was not seen being built" in " ".join(Catalog(store).upstream("u").coverage.notices)
 
 
 def test_a_task_s_work_table_is_neither_searched_nor_listed_as_retired(store):
@@ -302,3 +302,13 @@ def test_a_row_of_the_last_day_of_the_calendar_harms_no_other(store):
 def test_temporary_and_dated_files_of_one_place_are_one_source(store, urls, source):
     load(store, rows(*({"write": "stage:IN", "reads": url} for url in urls)))
     assert current(store) == {f"{source}>IN"}
+
+
+def test_a_run_does_not_write_the_backup_that_it_sets_aside_and_drops(store):
+    first, *second = rows(
+        "replace T A", "days", "replace T_NEW B", "rename T BACKUP", "rename T_NEW T", "drop BACKUP"
+    )
+    load(store, [first], "first")
+    load(store, second, "second")
+    edges = Catalog(store).show(Scope("second", "run")).graph.edges
+    assert [(short(source), short(target)) for source, target in edges] == [("B.A", "T.A")]
