@@ -80,6 +80,8 @@ class _Encoded(NamedTuple):
 
 _encode_details = msgspec.msgpack.Encoder().encode
 _decode_details = msgspec.msgpack.Decoder(_Details).decode
+# With an outer join, SQLite would scan every statement to find those of a few attempts.
+_OF_TASKS = statements.join(queries, queries.c.query_id == statements.c.query_id)
 _WITH_QUERIES = statements.outerjoin(queries, queries.c.query_id == statements.c.query_id)
 
 
@@ -151,12 +153,12 @@ def save_statements(
 def mark_attempts(conn: Connection, attempt_ids: Collection[int]) -> None:
     """Have their statements derived again, each in the account that its query is now known in."""
     theirs = queries.c.attempt_id.in_(attempt_ids)
-    first = select(func.min(statements.c.at)).select_from(_WITH_QUERIES).where(theirs)
+    first = select(func.min(statements.c.at)).select_from(_OF_TASKS).where(theirs)
     if since := conn.scalar(first):
         note_work(conn, Meta.CHANGED, since)
     misplaced = (
         select(statements.c.id, queries.c.account, shapes.c.body)
-        .select_from(_WITH_QUERIES.join(shapes, shapes.c.id == statements.c.shape_id))
+        .select_from(_OF_TASKS.join(shapes, shapes.c.id == statements.c.shape_id))
         .where(theirs, queries.c.account != shapes.c.account, queries.c.account != "")
     )
     for id_, account, body in conn.execute(misplaced).all():
@@ -165,12 +167,18 @@ def mark_attempts(conn: Connection, attempt_ids: Collection[int]) -> None:
         conn.execute(update(statements).where(statements.c.id == id_).values(shape_id=shape.id))
 
 
-_READ = select(
+_COLUMNS = select(
     *statements.c["id", "query_id", "at", "shape_id", "details", "send"],
     queries.c.attempt_id,
     queries.c.state,
     *attempts.c["dag_id", "task_id", "run_id", "map_index"],
-).select_from(_WITH_QUERIES.outerjoin(attempts, attempts.c.id == queries.c.attempt_id))
+)
+_READ = _COLUMNS.select_from(
+    _WITH_QUERIES.outerjoin(attempts, attempts.c.id == queries.c.attempt_id)
+)
+_READ_OF_TASKS = _COLUMNS.select_from(
+    _OF_TASKS.join(attempts, attempts.c.id == queries.c.attempt_id)
+)
 _SHAPES = select(shapes).where(shapes.c.id.in_(IDS))
 _PAGE = 2000
 
@@ -196,7 +204,8 @@ def statements_from(
 
 
 def statements_of_attempts(conn: Connection, attempt_ids: Collection[int]) -> Iterator[Stored]:
-    return _stored(conn, list(among(conn, _READ.where(queries.c.attempt_id.in_(IDS)), attempt_ids)))
+    find = _READ_OF_TASKS.where(queries.c.attempt_id.in_(IDS))
+    return _stored(conn, list(among(conn, find, attempt_ids)))
 
 
 def statements_around(
