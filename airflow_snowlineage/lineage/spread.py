@@ -155,7 +155,7 @@ def _writes(event: Event, held: Mapping[Dataset, Contents]) -> Iterator[Change]:
 
 def _alterations(event: Event, held: Mapping[Dataset, Contents]) -> Iterator[Change]:
     ddl = event.ddl
-    if ddl is None or ddl.creates or ddl.action is Action.TRUNCATE:
+    if ddl is None or ddl.creates or ddl.action in (Action.CREATE, Action.TRUNCATE):
         return
     gone = Contents(event, None, event, exists=False)
     members = ddl.on_each(held)

@@ -128,8 +128,7 @@ def read_ddl(
     reshaped = [column for column in changed if column.operation != "ALTER"]
     names, ids = tuple(c.name for c in reshaped), tuple(c.id for c in reshaped)
     if action := _ACTIONS.get((recorded.operation or "").upper().replace("_", " ")):
-        is_new_schema = action is Action.CREATE and domain in CONTAINERS
-        return None if is_new_schema else Ddl(action, dataset, columns=names), ids
+        return Ddl(action, dataset, columns=names), ids
     for action, key in ((Action.SWAP, "swapTargetName"), (Action.RENAME, "objectName")):
         if isinstance(name := _unwrap(properties.get(key)), str):
             partner = objects.add((name, recorded.domain, None))

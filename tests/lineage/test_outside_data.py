@@ -45,8 +45,7 @@ def test_sample_converts_and_shows_no_mark(path):
 @pytest.mark.parametrize("path", shared_files("samples/real-*.jsonl"))
 def test_every_real_row_about_data_changes_something(path):
     for row in rows_in(path):
-        about_a_schema = row.get("OBJECT_MODIFIED_BY_DDL", {}).get("objectDomain") == "Schema"
-        assert extract(parse_row(row)).changes_anything != about_a_schema
+        assert extract(parse_row(row)).changes_anything
 
 
 def test_a_real_row_has_its_thirteen_edges(shared):

@@ -10,7 +10,7 @@ import pytest
 
 from airflow_snowlineage.errors import InputError
 from airflow_snowlineage.lineage import rows
-from airflow_snowlineage.lineage.model import UNKNOWN_TIME
+from airflow_snowlineage.lineage.model import UNKNOWN_TIME, Space
 from airflow_snowlineage.lineage.rows import parse_row
 from airflow_snowlineage.lineage.statements import Action, extract
 from tests.lineage.history import START, arrows, graph_of, named, rows_of, step_row, writes_of
@@ -126,6 +126,19 @@ def test_created_columns_in_either_format(columns):
     assert (shape.ddl.action, shape.flows[0].columns) == (Action.CREATE, ("A", "B"))
 
 
+@pytest.mark.parametrize("container", ["schema:S/", "database:/"])
+def test_a_new_schema_or_database_is_kept_and_changes_no_lineage(container):
+    steps = [
+        {"ddl": "create T A", "write": "T", "columns": {"A": "S.A"}},
+        {"write": "U", "columns": {"A": "T.A"}, "minute": 9},
+    ]
+    rows = rows_of([*steps, {"ddl": f"create {container}"}])
+    shape = statement(rows[-1]).shape
+    assert (shape.ddl.action, shape.ddl.dataset.space) == (Action.CREATE, Space.SCHEMA)
+    assert (shape.flows, shape.creates) == ((), None)
+    assert writes_of(rows) == writes_of(rows[:-1])
+
+
 def places(value):
     """Every (container, key) in a parsed value."""
     keys = value if isinstance(value, dict) else range(len(value)) if type(value) is list else ()
@@ -168,6 +181,6 @@ def test_a_damaged_row_converts_or_is_refused_but_never_crashes():
 
 
 def test_sqlglot_loads_only_when_a_definition_is_needed():
-    modules = ", ".join(f"airflow_snowlineage.lineage.{m}" for m in ("views", "timeline", "graph"))
+    modules = ", ".join(f"airflow_snowlineage.lineage.{m}" for m in ("views", "run_view", "graph"))
     code = f"import sys, {modules}; sys.exit('sqlglot' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
