@@ -102,6 +102,8 @@ MARKS = (
     Mark("Hex project", "-- Hex query metadata:", '"project_id": *"([0-9a-f-]{1,40})"'),
     Mark("Sigma workbook", "-- Sigma ", '"sourceUrl": *"[^"]*/workbook/([0-9A-Za-z_-]{1,200})'),
     Mark("Sigma", "-- Sigma Σ"),
+    Mark("Lightdash dashboard", '"project_uuid"', '"dashboard_uuid": *"([0-9a-f-]{1,40})"'),
+    Mark("Lightdash chart", '"project_uuid"', '"chart_uuid": *"([0-9a-f-]{1,40})"'),
     Mark("Looker", "-- Looker Query Context"),
     Mark("Power BI", '"PowerQuery":'),
 )

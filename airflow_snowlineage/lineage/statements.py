@@ -453,6 +453,8 @@ def creation_first(statement: Statement) -> tuple[bool, bytes]:
 
 def extract(row: Row, views: Views | None = None) -> Statement:
     """Work out a row's edges. With ``views``, definitions pair what the row cannot prove."""
+    if row.ddl and not row.modified and _is_external_write(row.ddl):
+        row = _as_write(row, row.ddl)
     read, wrote = Objects(), Objects()
     definitions = partial(views.bases, at=row.at, id_of=read.id_of) if views and row.at else None
     flows, unproven = read_flows(row, read, wrote, definitions)
@@ -519,6 +521,27 @@ def extract(row: Row, views: Views | None = None) -> Statement:
         row.user,
         row.role,
         row.label,
+    )
+
+
+_EXTERNAL_WRITES = frozenset({"INSERT", "UPDATE", "DELETE", "MERGE", "APPEND", "OVERWRITE"})
+
+
+def _is_external_write(recorded: RecordedDdl) -> bool:
+    """Snowflake records an external Iceberg engine's DML in the column for DDL."""
+    is_table = (recorded.domain or "table").lower().endswith("table")
+    return is_table and (recorded.operation or "").upper() in _EXTERNAL_WRITES
+
+
+def _as_write(row: Row, recorded: RecordedDdl) -> Row:
+    """Keep only the target. Snowflake sees neither the engine's sources nor which rows it kept."""
+    return msgspec.structs.replace(
+        row,
+        modified=[RecordedObject(recorded.name, recorded.domain, recorded.id)],
+        direct_accessed=None,
+        base_accessed=None,
+        ddl=None,
+        is_overwrite=False,
     )
 
 

@@ -10,8 +10,9 @@ import pytest
 
 from airflow_snowlineage.errors import InputError
 from airflow_snowlineage.lineage import rows
-from airflow_snowlineage.lineage.model import UNKNOWN_TIME, Space
+from airflow_snowlineage.lineage.model import UNKNOWN_TIME, Space, Writer
 from airflow_snowlineage.lineage.rows import parse_row
+from airflow_snowlineage.lineage.spread import Event, follow_contents
 from airflow_snowlineage.lineage.statements import Action, extract
 from tests.lineage.history import START, arrows, graph_of, named, rows_of, step_row, writes_of
 
@@ -137,6 +138,33 @@ def test_a_new_schema_or_database_is_kept_and_changes_no_lineage(container):
     assert (shape.ddl.action, shape.ddl.dataset.space) == (Action.CREATE, Space.SCHEMA)
     assert (shape.flows, shape.creates) == ((), None)
     assert writes_of(rows) == writes_of(rows[:-1])
+
+    shapes = statement(rows[0]).shape, shape
+    events = [Event(START, Writer(), each, each.flows, each.ddl) for each in shapes]
+    follow_contents(events)
+    assert events[-1].changes == []
+
+
+@pytest.mark.parametrize("verb", ["insert", "update", "delete", "merge", "append", "overwrite"])
+def test_an_external_engine_s_dml_is_a_write_with_no_source_that_empties_nothing(verb):
+    external = statement(step_row({"ddl": f"{verb} T#4", "reads": "R.A", "IS_OVERWRITE": True}))
+    shape = external.shape
+    (flow,) = shape.flows
+    assert (flow.target.parts[-1], external.id_of_target(0)) == ("T", 4)
+    assert not (flow.edges or flow.indirect or flow.columns)
+    assert not (shape.ddl or shape.overwrites or shape.may_empty)
+    assert not statement(step_row({"ddl": f"{verb} stage:T"})).changes_anything
+
+
+@pytest.mark.parametrize(
+    ("tag", "label"),
+    [
+        ({"project_uuid": "0a", "chart_uuid": "1b", "dashboard_uuid": "2c"}, "dashboard 2c"),
+        ({"project_uuid": "0a", "chart_uuid": "1b", "dashboard_uuid": None}, "chart 1b"),
+    ],
+)
+def test_lightdash_s_tag_names_the_dashboard_or_else_the_chart(tag, label):
+    assert parse_row({"QUERY_TAG": json.dumps(tag)}).label == f"Lightdash {label}"
 
 
 def places(value):
