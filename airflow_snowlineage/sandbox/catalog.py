@@ -1,7 +1,8 @@
-"""The account's objects. Names are resolved here; DuckDB only ever sees object IDs."""
+"""The account's objects. Names are resolved here; DuckDB only ever sees storage names."""
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -17,7 +18,7 @@ from airflow_snowlineage.sandbox.text import display
 Name = tuple[str, ...]
 Tree = TypeVar("Tree", bound=exp.Expr)
 
-# Objects of one family share a namespace: tables and views do, and other domains have their own.
+# Objects of one family share a namespace and a series of IDs. Tables and views are one family.
 RELATION = "Object"
 DYNAMIC = "Dynamic table"
 MATERIALIZED = "Materialized view"
@@ -48,6 +49,9 @@ class Entity:
     """A database, schema, table, view, stream, stage, file format, routine or task."""
 
     id: int
+    """Unique only within its family, as in Snowflake."""
+    storage: str
+    """Its name in DuckDB, which no other object has."""
     domain: str
     name: Name
     session: int | None = None
@@ -67,10 +71,6 @@ class Entity:
     @property
     def family(self) -> str:
         return family_of(self.domain)
-
-    @property
-    def storage(self) -> str:
-        return f"_OBJECT_{self.id}"
 
     def column(self, name: str) -> Column:
         for column in self.columns:
@@ -108,6 +108,8 @@ def qualified(parts: Name, place: Place, family: str = RELATION) -> Name:
 class Catalog:
     def __init__(self) -> None:
         self.ids = count(1001)
+        """For all but objects: columns, sessions, transactions and storage names."""
+        self._object_ids: dict[str, Iterator[int]] = defaultdict(lambda: count(1001))
         self._live: dict[tuple[str, Name, int | None], Entity] = {}
         self._by_storage: dict[str, Entity] = {}
 
@@ -116,7 +118,8 @@ class Catalog:
 
     def new(self, domain: str, name: Name, session: int | None = None) -> Entity:
         """Make an object that no name leads to until it is added."""
-        entity = Entity(next(self.ids), domain, name, session)
+        number = next(self._object_ids[family_of(domain)])
+        entity = Entity(number, f"_OBJECT_{next(self.ids)}", domain, name, session)
         self._by_storage[entity.storage] = entity
         return entity
 
@@ -125,6 +128,9 @@ class Catalog:
 
     def remove(self, entity: Entity) -> None:
         del self._live[entity.family, entity.name, entity.session]
+
+    def dropped(self) -> list[Entity]:
+        return [entity for entity in self._by_storage.values() if entity.deleted]
 
     def with_contents(self, entity: Entity) -> list[Entity]:
         """Return an object, followed by all that it holds if it is a database or a schema."""

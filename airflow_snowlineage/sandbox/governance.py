@@ -72,8 +72,9 @@ def column_tag_rows(catalog: Catalog, table: Entity) -> list[Row]:
 
 
 def tag_rows(catalog: Catalog) -> list[Row]:
+    """List the tags that are set, and those that dropped objects had."""
     rows = []
-    for entity in catalog:
+    for entity in (*catalog, *catalog.dropped()):
         domain = "TABLE" if entity.family == RELATION else entity.domain.upper()
         holders = [(None, entity.tags), *((own.name, own.tags) for own in entity.columns)]
         rows += [
@@ -84,6 +85,7 @@ def tag_rows(catalog: Catalog) -> list[Row]:
                 "DOMAIN": "COLUMN" if column else domain,
                 "COLUMN_NAME": column,
                 "APPLY_METHOD": "MANUAL",
+                "OBJECT_DELETED": entity.deleted,
             }
             for column, tags in holders
             for name, value in tags.items()

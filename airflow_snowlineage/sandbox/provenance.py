@@ -176,7 +176,7 @@ def _outward(scope: Scope | None) -> Iterator[Scope]:
 
 
 def _in_order(sources: set[Source]) -> list[Source]:
-    return sorted(sources, key=lambda source: (source[0].id, source[1]))
+    return sorted(sources, key=lambda source: (source[0].id, source[0].domain, source[1]))
 
 
 def _column_sources(sources: set[Source]) -> list[Row]:

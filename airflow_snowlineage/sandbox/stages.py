@@ -62,7 +62,7 @@ def locate(run: Execution, text: str) -> Location:
     )
     url = stage.options.get("URL")
     kind = "Table" if match["table"] else "External Named" if url else "Internal Named"
-    folder = run.storage.directory / "stages" / str(stage.id)
+    folder = run.storage.directory / "stages" / stage.storage
     described = {**stage.reference(), "objectDomain": "Stage", "stageKind": kind}
     return Location(
         folder, match["prefix"], described, stage.options, url or stage.name[-1].lower()

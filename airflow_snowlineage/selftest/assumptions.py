@@ -47,7 +47,7 @@ CATALOG_NAMES = ("SRC", "LOWER_V", "UPPER_V", "PASSING")
 LEFT_OUT = "LEFT_OUT"
 """The table that ``exclude_objects`` is tried on."""
 
-OTHER_SCHEMAS = ("_BLUE", "_GREEN", "_OLD", "_GONE")
+OTHER_SCHEMAS = ("_BLUE", "_GREEN", "_OLD", "_GONE", "_ORIGINAL", "_CLONED")
 """How the names of all other schemas that the script makes end. They are dropped by this list."""
 
 OUT_OF_REACH = {
@@ -117,6 +117,19 @@ def _add(name: str, claim: str, script: Iterable[str | Sql], otherwise: str, che
 def insert(seen: Seen) -> None:
     expect("edges", edges_in(seen.rows()), {"SRC.A>DST.X", "SRC.B>DST.X"})
     expect("columns read", _read(seen.row().direct_accessed), {"SRC.A", "SRC.B", "SRC.C"})
+
+
+@assume(
+    "A write lists the columns that it only joins or orders by, its target's included",
+    "CREATE TABLE {s}.JOINED (K INT, L INT)",
+    "INSERT INTO {s}.JOINED (L) SELECT A FROM {s}.SRC LEFT JOIN {s}.JOINED ON B = K ORDER BY C",
+    "MERGE INTO {s}.JOINED USING {s}.SRC ON K = B WHEN MATCHED THEN UPDATE SET L = A",
+    otherwise="A column that a write only joins or orders by may be shown as no use seen.",
+)
+def keys_read(seen: Seen) -> None:
+    joined = {"SRC.B", "JOINED.K"}
+    expect("missing from INSERT", {*joined, "SRC.C"} - _read(seen.row(1).direct_accessed), set())
+    expect("missing from MERGE", joined - _read(seen.row(2).direct_accessed), set())
 
 
 assume_edges("ctas", "CTAS", "SRC.A>MADE.K", "CREATE TABLE {s}.MADE AS SELECT A AS K FROM {s}.SRC")
@@ -464,6 +477,20 @@ def schema_moves(seen: Seen) -> None:
 
 
 @assume(
+    "A cloned schema has a row, and its tables have none",
+    "CREATE SCHEMA {s}_ORIGINAL",
+    "CREATE TABLE {s}_ORIGINAL.T (K INT)",
+    "CREATE SCHEMA {s}_CLONED CLONE {s}_ORIGINAL",
+    otherwise="The tables of a cloned schema may have the wrong writer or sources.",
+)
+def schema_clone(seen: Seen) -> None:
+    expect("DDL", _ddl(seen), {"CREATE S_CLONED"})
+    rows = [*seen.rows(), *seen.children()]
+    named = {seen.short(each.name) for row in rows for each in (*row.modified, row.ddl) if each}
+    expect("tables", named & {"S_CLONED.T"}, set())
+
+
+@assume(
     "A dropped schema has a row",
     "CREATE SCHEMA {s}_GONE",
     "CREATE TABLE {s}_GONE.T (K INT)",
@@ -610,6 +637,24 @@ def _names_both_ends(row: Values) -> None:
             raise Broken(f"a row does not name its {side.lower()} object")
 
 
+def _is_stream_on_table(row: Values) -> None:
+    _names_both_ends(row)
+    # A stream can also be on a view, or on a stage's directory table.
+    if not (domain := str(row["REFERENCED_OBJECT_DOMAIN"])).endswith(("TABLE", "VIEW", "STAGE")):
+        raise Broken(f"a stream references an object of the domain {domain}")
+
+
+def _names_dropped_table(row: Values) -> None:
+    if not all(row[f"OBJECT_{part}"] for part in ("DATABASE", "SCHEMA", "NAME")):
+        raise Broken("a row does not name its dropped table")
+
+
+assume_listed(
+    "dropped_tags",
+    "TAG_REFERENCES keeps the tag of a dropped table, with OBJECT_DELETED set",
+    _names_dropped_table,
+    "`sensitive` will miss copies of a tagged table that has been dropped.",
+)
 assume_listed(
     "tags",
     "TAG_REFERENCES shows the reader each tag, and what it is set on",
@@ -631,6 +676,12 @@ assume_listed(
     "OBJECT_DEPENDENCIES lists a dynamic table's sources",
     _names_both_ends,
     "Dynamic tables will have no sources.",
+)
+assume_listed(
+    "streams",
+    "OBJECT_DEPENDENCIES lists a stream, with its table as the referenced object",
+    _is_stream_on_table,
+    "A stream will not be shown as depending on its table.",
 )
 
 

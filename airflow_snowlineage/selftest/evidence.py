@@ -34,6 +34,15 @@ from airflow_snowlineage.store.tasks import list_attempts, list_queries, save_qu
 _CAPTURE_PATIENCE_SECONDS = 20
 _CLOCK_SLACK = timedelta(minutes=10)
 _SAMPLE = 1000
+_DROPPED_TAGS = """\
+SELECT object_database, object_schema, object_name
+FROM SNOWFLAKE.ACCOUNT_USAGE.TAG_REFERENCES
+WHERE object_deleted IS NOT NULL AND domain IN ('TABLE', 'COLUMN')"""
+_STREAMS = """\
+SELECT referencing_database, referencing_schema, referencing_object_name,
+       referenced_database, referenced_schema, referenced_object_name, referenced_object_domain
+FROM SNOWFLAKE.ACCOUNT_USAGE.OBJECT_DEPENDENCIES
+WHERE referencing_object_domain = 'STREAM'"""
 
 
 def gather(run: Run, store: Store, account: Account, settings: Settings) -> Evidence:
@@ -79,6 +88,8 @@ def gather(run: Run, store: Store, account: Account, settings: Settings) -> Evid
             "filtered_sums": lambda: ours(reads.sums(window, patterns)),
             "filtered_changes": lambda: ours(sql.changes(window, None, patterns)),
             "tags": lambda: sample(TAGS_SQL),
+            "dropped_tags": lambda: sample(_DROPPED_TAGS),
+            "streams": lambda: sample(_STREAMS, OBJECT_ROLE),
             "policies": lambda: sample(POLICIES_SQL),
             "dependencies": lambda: sample(
                 f"{DEPENDENCIES.text} AND referencing_object_domain = 'DYNAMIC TABLE'", OBJECT_ROLE

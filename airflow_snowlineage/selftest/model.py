@@ -85,8 +85,10 @@ class Evidence:
     """Both as Snowflake gives them under ``include_objects`` and ``exclude_objects``."""
     tags: list[Values] = field(default_factory=list)
     policies: list[Values] = field(default_factory=list)
+    dropped_tags: list[Values] = field(default_factory=list)
+    streams: list[Values] = field(default_factory=list)
     dependencies: list[Values] = field(default_factory=list)
-    """A sample each of the account's own, since these views forget what is dropped."""
+    """A sample each of the account's own, since the script's are gone before these views fill."""
     scanned: dict[str, int | None] = field(default_factory=dict)
     states: dict[str, str] = field(default_factory=dict)
     """Each query's state in the store."""

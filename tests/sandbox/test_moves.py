@@ -3,6 +3,8 @@
 import pytest
 from snowflake.connector import ProgrammingError
 
+from airflow_snowlineage.sandbox import Sandbox
+
 
 def changes(client, sql):
     """(operation, domain, name, properties) of each row, with the database called DB."""
@@ -128,3 +130,33 @@ def test_a_statement_has_the_user_and_role_of_its_session(sandbox, client):
         "LOADING",
         "LOADER",
     )
+
+
+def test_a_stage_and_a_table_can_share_an_id_and_keep_their_own_files():
+    with Sandbox() as own:
+        own.execute(
+            "create table t as select 1 as a",
+            *(f"create stage files_{number}" for number in range(12)),
+            "copy into @%t from t",
+            database="shop",
+        )
+        (namesake,) = own.execute(
+            "with made as (select object_modified_by_ddl:objectId::int as id, "
+            "object_modified_by_ddl:objectName::varchar as name "
+            "from snowflake.account_usage.access_history) "
+            "select b.name from made a join made b on a.id = b.id "
+            "where a.name = 'SHOP.PUBLIC.T' and b.name like '%FILES%'"
+        )
+        assert own.execute("list @%t", database="shop")
+        assert own.execute(f"list @{namesake[0]}") == []
+
+
+def test_a_dropped_table_keeps_its_tag_and_is_marked_until_it_is_restored(client):
+    marks = (
+        "select object_deleted is not null from snowflake.account_usage.tag_references "
+        "where object_database = %s"
+    )
+    client.run("alter table s set tag pii = 'yes'", "drop table s")
+    assert client.rows(marks, client.database) == [(True,)]
+    client.run("undrop table s")
+    assert client.rows(marks, client.database) == [(False,)]

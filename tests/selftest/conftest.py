@@ -17,6 +17,10 @@ def running_sandbox():
             "alter table people modify column email set tag pii = 'email'",
             "alter table people modify column email set masking policy hide",
             "create dynamic table fresh warehouse = w as select * from people",
+            "create stream arrivals on table people",
+            "create table leavers (email varchar)",
+            "alter table leavers set tag pii = 'email'",
+            "drop table leavers",
             database="theirs",
         )
         yield sandbox

@@ -117,6 +117,10 @@ BREAKS = {
     "tags": lambda evidence, ids: evidence.tags[0].update(OBJECT_NAME=None),
     "policies": lambda evidence, ids: evidence.policies[0].update(REF_ENTITY_NAME=None),
     "dependencies": lambda evidence, ids: evidence.dependencies[0].update(REFERENCED_SCHEMA=None),
+    "streams": lambda evidence, ids: evidence.streams[0].update(REFERENCED_OBJECT_DOMAIN="TASK"),
+    "dropped_tags": lambda evidence, ids: evidence.dropped_tags[0].update(OBJECT_NAME=None),
+    "keys_read": in_rows('"K"', '"L"'),
+    "schema_clone": in_columns(OBJECT_MODIFIED_BY_DDL=None),
     "tag_names_task": in_columns(TAG_TASK=None),
     "multi_statement": NO_SOURCES,
     "refills": in_columns(IS_OVERWRITE=False),
@@ -144,6 +148,13 @@ def test_each_check_can_fail(evidence, name):
     result = judge(BY_NAME[name], evidence)
     assert (result.verdict, result.consequence) == (Verdict.FAILED, BY_NAME[name].otherwise)
     assert "shape that we do not know" not in result.detail
+
+
+def test_a_row_for_a_table_of_a_cloned_schema_is_a_failure(evidence):
+    query_id = evidence.run.sent["schema_clone"][-1].query_id
+    row = next(row for row in evidence.rows if row["QUERY_ID"] == query_id)
+    row["OBJECTS_MODIFIED"] = json.dumps([{"objectName": f"DB.{evidence.run.schema}_CLONED.T"}])
+    assert judge(BY_NAME["schema_clone"], evidence).verdict is Verdict.FAILED
 
 
 def test_an_account_with_no_tags_is_no_failure(evidence):
