@@ -1,6 +1,6 @@
 """Does a question cost what its answer costs, however much else the store holds?
 
-    python benchmarks/catalog.py [--edges 1000000] [--attempts 600000] [--database sqlite|postgres]
+    python benchmarks/catalog.py [--edges 300000] [--attempts 150000] [--database sqlite|postgres]
 
 Pairs of stores are asked the same questions in turn. In one pair, the second has ten times the
 edges. In the other, the second has a long history, and every task has a run that still waits.
@@ -21,13 +21,15 @@ from itertools import count
 from pathlib import Path
 
 from more_itertools import chunked
-from sqlalchemy import ColumnElement, Connection, Table, func, literal, null, select
+from sqlalchemy import Connection, func, select
 
 from airflow_snowlineage.catalog.answers import Diff, Found, Reruns, Shown, Trace
 from airflow_snowlineage.catalog.catalog import Catalog
 from airflow_snowlineage.catalog.output.json import Document
 from airflow_snowlineage.catalog.pages import refresh_overview
+from airflow_snowlineage.collect.derive import derive
 from airflow_snowlineage.collect.prune import PruneResult, prune
+from airflow_snowlineage.collect.run_views import update_attempts
 from airflow_snowlineage.lineage.model import (
     Basis,
     Column,
@@ -38,13 +40,15 @@ from airflow_snowlineage.lineage.model import (
     Sources,
     Write,
 )
+from airflow_snowlineage.lineage.statements import Statement
 from airflow_snowlineage.settings import Settings
-from airflow_snowlineage.store.database import Store
-from airflow_snowlineage.store.records import Scope
-from airflow_snowlineage.store.tables import UtcDateTime, attempts, observations, writes
+from airflow_snowlineage.store.database import Meta, Store, taking_work
+from airflow_snowlineage.store.records import QueryState, Scope
+from airflow_snowlineage.store.statements import save_statements
+from airflow_snowlineage.store.tables import attempts, queries
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
-from tests.support.graph import add_writes
+from tests.support.graph import shape_of
 from tests.support.postgres import running_postgres
 
 LAYERS, WIDTH, DAGS, RUNS, TABLES_A_TASK = 10, 20, 50, 3, 10
@@ -53,6 +57,7 @@ NAMES = [f"{word}_{end}" for end in ("ID", "AMOUNT", "STATUS") for word in WORDS
 HUB = Column(Dataset(("DW", "SHARED", "CALENDAR")), "DAY")
 START = datetime(2026, 1, 1, tzinfo=UTC)
 
+ACCOUNT = "acme"
 SMALL_TASKS = 5000
 TIMES = ("started_at", "active_at", "closed_at", "settled_at")
 
@@ -94,70 +99,68 @@ def fill(store: Store, edges: int) -> int:
             for task, own in tasks:
                 total += sum(len(flow.edges) for flow in own)
                 for day in range(RUNS):
-                    add_run(conn, "t", task, own, day)
+                    add_run(conn, "t", {task: own}, day)
+    derive_from(store, START)
     return total
 
 
-def add_run(conn: Connection, kind: str, task: int, own: list[Flow], day: int) -> None:
-    at = START + timedelta(days=day, seconds=task)
+def add_run(conn: Connection, kind: str, tasks: dict[int, list[Flow]], day: int) -> None:
+    """Store a settled attempt of each task, with a statement for each of its flows."""
+    query_rows, statements = [], []
+    for task, own in tasks.items():
+        at = START + timedelta(days=day, seconds=task)
+        row = attempt(kind, task, day)
+        (attempt_id,) = conn.execute(attempts.insert(), row).inserted_primary_key
+        ran = {"attempt_id": attempt_id, "account": ACCOUNT, "started_at": at, "ended_at": at}
+        for number, flow in enumerate(own):
+            query_id = f"{attempt_id}-{number}"
+            query_rows.append(ran | {"query_id": query_id, "state": QueryState.RESOLVED})
+            statements.append(
+                Statement(query_id, at, shape_of(Write(flow, at, (), Effect.REPLACE)))
+            )
+    conn.execute(queries.insert(), query_rows)
+    save_statements(conn, ACCOUNT, statements)
+
+
+def attempt(kind: str, task: int, day: int) -> dict[str, object]:
     key = {"dag_id": f"d{task % DAGS}", "run_id": run_id(day), "task_id": f"{kind}{task}"}
-    row = key | dict.fromkeys(TIMES, at)
-    (attempt_id,) = conn.execute(attempts.insert(), row).inserted_primary_key
-    add_writes(conn, attempt_id, "acme", [Write(f, at, (), Effect.REPLACE) for f in own])
+    return key | dict.fromkeys(TIMES, START + timedelta(days=day, seconds=task))
+
+
+def derive_from(store: Store, since: datetime) -> None:
+    """Derive the graph, and the writes of the attempts from that time on, as a poll does."""
+    with taking_work(store, Meta.CHANGED) as changed:
+        derive(store, Settings(), changed)
+    with store.reading() as conn:
+        ids = conn.scalars(select(attempts.c.id).where(attempts.c.started_at >= since)).all()
+    for some in chunked(ids, 200):
+        update_attempts(store, Settings(), some)
 
 
 def run_id(day: int) -> str:
     return f"scheduled__{START + timedelta(days=day):%Y-%m-%d}"
 
 
-def add_small_tasks(store: Store) -> None:
-    """A hundred more tasks in each DAG, each of which copies one column of its own."""
+def add_small_tasks(store: Store, days: int) -> None:
+    """A hundred more tasks in each DAG, each of which copies one column of its own every day."""
+    tasks = {}
+    for task in range(SMALL_TASKS):
+        source, target = (Column(Dataset(("DW", s, f"T{task}")), "X") for s in ("IN", "OUT"))
+        edges = frozenset({Edge(source, target, Basis.RECORDED)})
+        tasks[task] = [Flow(target.dataset, ("X",), edges)]
     with store.writing() as conn:
-        for task in range(SMALL_TASKS):
-            source, target = (Column(Dataset(("DW", s, f"T{task}")), "X") for s in ("IN", "OUT"))
-            flow = Flow(target.dataset, ("X",), frozenset({Edge(source, target, Basis.RECORDED)}))
-            add_run(conn, "small", task, [flow], 0)
-        for day in range(1, RUNS):
-            repeat_small_tasks(conn, day)
+        for day in range(RUNS - days, RUNS):
+            add_run(conn, "small", tasks, day)
+    derive_from(store, START + timedelta(days=RUNS - days))
 
 
-def add_history(store: Store, stored: int) -> None:
-    """Earlier runs of the small tasks, one in 997 of them killed, and a run that still waits."""
+def add_unfinished(store: Store) -> None:
+    """One in 997 of the earlier attempts was killed, and each small task has a run that waits."""
     with store.writing() as conn:
-        for day in range(RUNS - stored // SMALL_TASKS, 0):
-            repeat_small_tasks(conn, day)
         is_killed = attempts.c.started_at < START, attempts.c.id % 997 == 0
         conn.execute(attempts.update().where(*is_killed).values(gap="killed"))
-        repeat_small_tasks(conn, RUNS, waits=True)
-
-
-def repeat_small_tasks(conn: Connection, day: int, *, waits: bool = False) -> None:
-    """Copy their first run to another day. Doing it in SQL saves minutes."""
-
-    def copy(table: Table, where: ColumnElement[bool], **values: object) -> None:
-        row = {column.name: column for column in table.c if column.name != "id"} | values
-        conn.execute(table.insert().from_select(list(row), select(*row.values()).where(where)))
-
-    at, run = literal(START + timedelta(days=day), UtcDateTime), literal(run_id(day))
-    first = conn.scalar(
-        select(attempts.c.id).filter_by(dag_id="d0", run_id=run_id(0), task_id="small0")
-    )
-    last = first + SMALL_TASKS - 1
-    shift = conn.scalar(select(func.max(attempts.c.id))) + 1 - first
-    times = dict.fromkeys(TIMES, at) | ({"settled_at": null()} if waits else {})
-    copy(
-        attempts, attempts.c.id.between(first, last), id=attempts.c.id + shift, run_id=run, **times
-    )
-    if not waits:
-        writer_id = conn.scalar(select(writes.c.writer_id).filter_by(attempt_id=first))
-        seen = conn.scalar(select(func.min(observations.c.id)).filter_by(writer_id=writer_id))
-        copy(observations, observations.c.id.between(seen, seen + last - first), run_id=run, at=at)
-        own = writes.c.attempt_id.between(first, last)
-        ids = {
-            "attempt_id": writes.c.attempt_id + shift,
-            "statement_id": writes.c.statement_id - shift,
-        }
-        copy(writes, own, **ids, at=literal(at.value, writes.c.at.type))
+        waiting = [attempt("small", n, RUNS) | {"settled_at": None} for n in range(SMALL_TASKS)]
+        conn.execute(attempts.insert(), waiting)
 
 
 def analyze(store: Store) -> None:
@@ -271,10 +274,10 @@ def with_more_edges(database: str, edges: int, repeats: int) -> bool:
 
 def with_more_history(database: str, stored: int, repeats: int) -> bool:
     with two_stores(database) as stores:
-        for store in stores:
+        for store, days in zip(stores, (RUNS, max(RUNS, stored // SMALL_TASKS)), strict=True):
             fill(store, 20_000)
-            add_small_tasks(store)
-        add_history(stores[1], stored)
+            add_small_tasks(store, days)
+        add_unfinished(stores[1])
         print(
             f"{database}: {RUNS} runs of each task; {stored:,} attempts and {SMALL_TASKS:,} waiting"
         )
@@ -286,8 +289,8 @@ def with_more_history(database: str, stored: int, repeats: int) -> bool:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--edges", type=int, default=1_000_000, help="in the larger store; 0 skips")
-    parser.add_argument("--attempts", type=int, default=600_000, help="stored; 0 skips")
+    parser.add_argument("--edges", type=int, default=300_000, help="in the larger store; 0 skips")
+    parser.add_argument("--attempts", type=int, default=150_000, help="stored; 0 skips")
     parser.add_argument("--database", choices=["sqlite", "postgres"], help="by default both")
     parser.add_argument("--repeats", type=int, default=15)
     options = parser.parse_args()

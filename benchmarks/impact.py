@@ -52,7 +52,7 @@ def run(database: str, edges: int, repeats: int) -> bool:
                 }
             )
         print(f"{database}: {counts[0]:,} and {counts[1]:,} edges")
-        return compare(*questions, repeats)
+        return compare(*questions, repeats, database)
 
 
 def main() -> int:

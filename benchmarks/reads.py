@@ -19,13 +19,15 @@ from datetime import UTC, datetime, timedelta
 from itertools import accumulate
 from pathlib import Path
 
+from sqlalchemy import select
+
 from airflow_snowlineage.collect.reads import sum_due_days
 from airflow_snowlineage.history.snowflake import Account, Session
 from airflow_snowlineage.sandbox import Sandbox
 from airflow_snowlineage.settings import Settings
 from airflow_snowlineage.store.database import Store
 from airflow_snowlineage.store.reads import readings_of
-from airflow_snowlineage.store.tables import read_datasets
+from airflow_snowlineage.store.tables import datasets
 
 TABLES, COLUMNS, READERS, HABITS, NEW_QUERIES = 5000, 20, 1000, 150, 0.05
 DAY = datetime(2026, 3, 2, tzinfo=UTC)
@@ -102,7 +104,7 @@ def collect(path: Path, session: Session | SummedAlready) -> tuple[int, float]:
     with Store.open(f"sqlite:///{path}") as store:
         sum_due_days(store, session, Settings(), NOW)
         with store.reading() as conn:
-            ids = conn.scalars(read_datasets.select()).all()
+            ids = conn.scalars(select(datasets.c.id)).all()
             counted = sum(own.queries for _, some in readings_of(conn, ids) for own in some)
     return counted, (path.stat().st_size - empty) / 1e6
 
