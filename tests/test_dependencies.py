@@ -15,8 +15,8 @@ PACKAGE = REPO / "airflow_snowlineage"
 # The first holds the core and the task SDK to one release. The Snowflake provider imports the
 # second without declaring it.
 NEVER_IMPORTED = {"apache-airflow", "aiohttp"}
-# Imported only where it is installed, to agree with its settings.
-OPTIONAL = {"apache-airflow-providers-openlineage"}
+# Imported only where it is installed, to agree with its settings, or only by a type checker.
+OPTIONAL = {"_typeshed", "apache-airflow-providers-openlineage"}
 
 
 def declared(section, option):

@@ -35,8 +35,10 @@ from airflow_snowlineage.lineage.model import (
 )
 from airflow_snowlineage.lineage.usage import (
     MaskingPolicy,
+    Reader,
     Reading,
     Tag,
+    UseKind,
 )
 from airflow_snowlineage.store.records import AttemptKey, QueryState, Scope
 
@@ -376,6 +378,24 @@ class Verdict(StrEnum):
     """No use was seen, but it could have been missed."""
 
 
+class WriteUse(Struct, frozen=True):
+    """A write that read it, or a swap of it, which no current edge shows."""
+
+    by: Reader
+    source: Dataset
+    columns: tuple[str, ...]
+    """Those that were read. None at all means that any may have been."""
+    target: Dataset
+    last_use: datetime
+    ran_without_at: datetime | None
+    """When the same writer last wrote the target, if it has since done so without the source."""
+    swaps: bool = False
+
+    @property
+    def deed(self) -> str:
+        return "swapped it with" if self.swaps else "read it to write"
+
+
 class Impact(Struct, frozen=True):
     verdict: Verdict
     summary: str
@@ -394,6 +414,10 @@ class Impact(Struct, frozen=True):
     possible_tables: tuple[Dataset, ...] = ()
     possible_readers: tuple[Reading, ...] = ()
     """What it also reaches if a write that selects it also filters or joins on it."""
+    uses: tuple[WriteUse, ...] = ()
+    kinds: tuple[UseKind, ...] = ()
+    """The kinds of use that were found, the weightiest first."""
+    last_use: datetime | None = None
 
     @property
     def starts(self) -> tuple[Match, ...]:
@@ -564,7 +588,18 @@ class Race(Struct, frozen=True, kw_only=True):
     read_first: int
     """In how many of those the read began before the last write did."""
     removes: bool
-    """The writer only drops or empties the tables, so it belongs after the reader."""
+    """The writer only drops or empties the tables."""
+    adds: bool = False
+    """The other task only adds rows to them, which are lost if the writer runs after it."""
+
+    @property
+    def reader_verb(self) -> str:
+        return "adds to" if self.adds else "reads"
+
+    @property
+    def came_first(self) -> str:
+        runs = f"{self.read_first:,} of {counted(self.runs, 'run')}"
+        return f"The {'rows' if self.adds else 'read'} came first in {runs}."
 
     @property
     def verb(self) -> str:
@@ -572,7 +607,8 @@ class Race(Struct, frozen=True, kw_only=True):
 
     @property
     def fix(self) -> str:
-        order = (self.reader, self.writer) if self.removes else (self.writer, self.reader)
+        is_last = self.removes and not self.adds
+        order = (self.reader, self.writer) if is_last else (self.writer, self.reader)
         return " >> ".join(order)
 
 

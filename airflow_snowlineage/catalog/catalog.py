@@ -23,17 +23,18 @@ from airflow_snowlineage.catalog.answers import (
     Unused,
 )
 from airflow_snowlineage.catalog.changes import Production, change_impact, read_scripts
-from airflow_snowlineage.catalog.gaps import DAYS, whole_account
 from airflow_snowlineage.catalog.graph import VisibleGraph
-from airflow_snowlineage.catalog.impact import describe, impact, unused
+from airflow_snowlineage.catalog.impact import describe, impact
 from airflow_snowlineage.catalog.order import check_order
 from airflow_snowlineage.catalog.output.json import Document
 from airflow_snowlineage.catalog.pages import Schema, home_page, schema_page, table_page
+from airflow_snowlineage.catalog.record import DAYS, whole_account
 from airflow_snowlineage.catalog.reruns import reruns
 from airflow_snowlineage.catalog.runs import diff_runs, diff_times, require_on_record, show
 from airflow_snowlineage.catalog.sensitive import sensitive
-from airflow_snowlineage.catalog.snapshot import require_runs, settings_of
+from airflow_snowlineage.catalog.snapshot import require_runs
 from airflow_snowlineage.catalog.trace import Expansion, Walk, explore, to_trace
+from airflow_snowlineage.catalog.unused import unused
 from airflow_snowlineage.catalog.words import When, to_time
 from airflow_snowlineage.changes.names import Renaming, to_schema
 from airflow_snowlineage.errors import InputError
@@ -166,15 +167,15 @@ class Catalog:
     ) -> Impact:
         """All that depends on some tables or columns, readers included, and whether any does.
 
-        :param days: Count the reads of this many of the last days that the store has.
+        :param days: Look for a use in this many of the last days that the store has. An
+            all-clear needs 32 of them, or all if you give fewer.
         """
         _check_counts(days=days, limit=limit)
         with self._view() as view:
             starts = [match for name in _some(names) for match in view.resolve(name, account)]
             if not starts:
                 raise InputError("no name was given. Give a table or a column.")
-            settings = settings_of(view.conn, self._settings)
-            return impact(view, list(dict.fromkeys(starts)), days, limit, settings)
+            return impact(view, list(dict.fromkeys(starts)), days, limit, self._settings)
 
     def change_impact(
         self,
@@ -212,8 +213,7 @@ class Catalog:
                 change = of_scripts(scripts, schemas, to_schema(schema), renaming, olds)
             else:
                 change = Project(Path(dbt), former).change(schemas, production.builders(), renaming)
-            settings = settings_of(view.conn, self._settings)
-            return change_impact(production, change, days, limit, settings)
+            return change_impact(production, change, days, limit, self._settings)
 
     def describe(
         self, name: str | Match, *, days: int = DAYS, account: str | None = None
@@ -227,8 +227,7 @@ class Catalog:
         """What is written but leads to no reader. It needs every DAG to be visible."""
         _check_counts(days=days)
         with self._view() as view:
-            settings = settings_of(view.conn, self._settings)
-            return unused(view, whole_account(view, account), days, settings)
+            return unused(view, whole_account(view, account), days, self._settings)
 
     def sensitive(
         self, tags: str | Iterable[str] = (), *, days: int = DAYS, account: str | None = None
@@ -239,7 +238,7 @@ class Catalog:
         """
         _check_counts(days=days)
         with self._view() as view:
-            return sensitive(view, whole_account(view, account), _some(tags), days)
+            return sensitive(view, whole_account(view, account), _some(tags), days, self._settings)
 
     def show(
         self,

@@ -20,15 +20,19 @@ from airflow_snowlineage.catalog.answers import (
     Writer,
     names_of,
 )
-from airflow_snowlineage.catalog.gaps import Usage, cover, make_tasks, not_seen, reads_any
+from airflow_snowlineage.catalog.coverage import cover, with_readers
+from airflow_snowlineage.catalog.gaps import NOT_RECORDED, explain, find_gaps, undefined_views
 from airflow_snowlineage.catalog.graph import VisibleGraph
-from airflow_snowlineage.catalog.impact import blind_spots, impact
+from airflow_snowlineage.catalog.impact import impact
+from airflow_snowlineage.catalog.record import Record, names_any
 from airflow_snowlineage.catalog.trace import Walk
 from airflow_snowlineage.catalog.words import counted, listed
-from airflow_snowlineage.changes.breaks import Breaks, RecordedWrite, find_breaks
+from airflow_snowlineage.catalog.writers import make_tasks
+from airflow_snowlineage.changes.breaks import Break, Breaks, RecordedWrite, find_breaks
 from airflow_snowlineage.changes.model import Change, dbt_node
 from airflow_snowlineage.errors import InputError, NotPermittedError
 from airflow_snowlineage.exports.text import read_text
+from airflow_snowlineage.lineage.accesses import reader_of
 from airflow_snowlineage.lineage.graph import make_graph
 from airflow_snowlineage.lineage.lookup import Match
 from airflow_snowlineage.lineage.model import (
@@ -54,6 +58,7 @@ from airflow_snowlineage.store.datasets import (
     known_fields,
     read_datasets,
 )
+from airflow_snowlineage.store.gaps import GapKind
 from airflow_snowlineage.store.graph import WriteSummary, columns_in_graph, datasets_in_graph
 
 _EVERY_EDGE = 10_000_000
@@ -101,7 +106,9 @@ class Production:
         """Who has built each table or view lately: a dbt node if any, and else its last writer."""
         found = {}
         for dataset in self.schemas:
-            writers = [_writer(own) for own in self._writes[dataset] if not self._is_old(own)]
+            writers = [
+                reader_of(own.writer) for own in self._writes[dataset] if not self._is_old(own)
+            ]
             if writers:
                 found[dataset] = sorted(writers, key=lambda who: bool(dbt_node(who)))[-1]
         return found
@@ -155,9 +162,9 @@ class Production:
             # A CREATE TABLE by hand, like a load that has stopped, will not run again.
             is_one_off = write.first == write.seen_at or self._is_old(write)
             if write.dag_id or flow.edges or flow.indirect or not is_one_off:
-                by_writer[_writer(write)].append((write, flow))
+                by_writer[reader_of(write.writer)].append((write, flow))
             if write.dag_id or write.label or not is_one_off:
-                recurring.add(_writer(write))
+                recurring.add(reader_of(write.writer))
         return [_recorded(target, who, own, who in recurring) for who, own in by_writer.items()]
 
     def _schemas(self, datasets: list[Dataset]) -> dict[Dataset, tuple[str, ...]]:
@@ -184,12 +191,6 @@ class Production:
 
 def _is_relation(dataset: Dataset) -> bool:
     return dataset.space is Space.RELATION and len(dataset.parts) == 3
-
-
-def _writer(write: WriteSummary) -> Reader:
-    if write.dag_id:
-        return Reader(label=write.label, dag_id=write.dag_id, task_id=write.task_id)
-    return Reader(write.user, write.role, write.label)
 
 
 def _recorded(
@@ -277,9 +278,11 @@ def change_impact(
         *change.shifted,
         *(write.target for write in (*change.writes, *change.former_writes)),
     }
-    found = find_breaks(change, production.writes_around(touched), production.schemas)
-    reads = Usage(view, production.account, days)
-    removed = _with_users(found, production, reads, change)
+    writes = production.writes_around(touched)
+    found = find_breaks(change, writes, production.schemas)
+    record = Record(view, production.account, days)
+    found = replace(found, broken=(*found.broken, *_unseen_breaks(found, writes, record, change)))
+    removed = _with_users(found, production, record, change)
 
     # A statement that fails leaves its whole table behind, whichever column it failed on.
     broken = sorted({each.dataset for each in found.broken if each.dataset})
@@ -289,12 +292,12 @@ def change_impact(
     counted_already = {(own.reader, own.dataset) for own in beyond.readers} if beyond else set()
     others = {own for own in direct if (own.reader, own.dataset) not in counted_already}
     readers = by_reader([*others, *(beyond.readers if beyond else ())])
-    writes = [
+    written = [
         (Writer(each.writer.dag_id, each.writer.task_id, None), each.dataset)
         for each in found.broken
         if each.writer and each.dataset
     ]
-    writes += [
+    written += [
         (Writer(task.dag_id, task.task_id, None), dataset)
         for task in (beyond.tasks if beyond else ())
         for dataset in task.writes
@@ -302,44 +305,68 @@ def change_impact(
 
     unknown = [str(note) for note in sorted({*change.not_understood, *found.doubts})]
     if removed:
-        unknown += reads.unknown
         # What is not on record at all could be a view, if not every view is.
-        unlisted = "view" if reads.undefined(production.kinds) else "table"
-        tables = {each.column.dataset for each in found.removals}
-        kinds = {dataset: production.kinds.get(dataset, unlisted) for dataset in tables}
-        columns = [each.column for each in found.removals if each.column.name != WHOLE]
-        unknown += blind_spots(view, production.account, kinds, reads, settings, columns)
+        unlisted = "view" if undefined_views(record, production.kinds) else "table"
+        names = [each.column for each in found.removals]
+        kinds = {name.dataset: production.kinds.get(name.dataset, unlisted) for name in names}
+        gaps = find_gaps(record, settings, kinds, names)
+        unknown += explain(gap for gap in gaps if gap.kind is not GapKind.LOST_TAGS)
     is_used = bool(found.broken or direct)
     verdict = Verdict.USED if is_used else Verdict.UNKNOWN if unknown else Verdict.NO_USE_SEEN
     notices = [
         NOT_JUDGED,
-        *not_seen(settings) * (verdict is Verdict.NO_USE_SEEN and bool(removed)),
+        *[NOT_RECORDED] * (verdict is Verdict.NO_USE_SEEN and bool(removed)),
     ]
     if strangers := {each.column.dataset for each in found.removals} - production.schemas.keys():
         notices.append(f"No write or read is on record of {listed(names_of(sorted(strangers)))}.")
     around = production.ids({each.column.dataset for each in found.removals} | set(broken))
     return ChangeImpact(
         verdict=verdict,
-        summary=_summary(verdict, removed, production.kinds, reads.days),
+        summary=_summary(verdict, removed, production.kinds, record.days),
         removed=removed,
         mended=found.mended,
         downstream=tuple(sorted(set(beyond.graph.columns) - set(broken))) if beyond else (),
         readers=tuple(readers),
-        tasks=make_tasks(view, writes, readers),
+        tasks=make_tasks(view, written, readers),
         unknown=tuple(unknown),
-        days=reads.days,
+        days=record.days,
         graph=_graph(production, found, beyond),
         cut=bool(beyond and beyond.cut),
-        coverage=reads.added_to(cover(view, notices, downstream_of=around)),
+        coverage=with_readers(cover(view, notices, downstream_of=around), record.days),
     )
 
 
+def _unseen_breaks(
+    found: Breaks, judged: Collection[RecordedWrite], record: Record, change: Change
+) -> Iterator[Break]:
+    """Give the recent writes that read what is removed, though no current edge shows it."""
+    rewritten = {write.target for write in (*change.writes, *change.former_writes)}
+    for removal in found.removals:
+        table, name = removal.column.dataset, removal.column.name
+        in_graph = {
+            write.writer
+            for write in judged
+            if any(own.dataset == table and name in (WHOLE, own.name) for own in write.reads)
+        }
+        seen = record.read_by_writes(record.under_every_name([removal.column]))
+        for by, target in dict.fromkeys((own.access.by, own.access.other) for own in seen):
+            goes_with_it = name == WHOLE and target == table
+            if not (by in in_graph or target in rewritten or goes_with_it or change.replaces(by)):
+                yield Break(removal, target, by)
+
+
 def _with_users(
-    found: Breaks, production: Production, reads: Usage, change: Change
+    found: Breaks, production: Production, record: Record, change: Change
 ) -> tuple[Removed, ...]:
     tables = {removal.column.dataset for removal in found.removals}
     views = {table: production.views_over(table, found.mended) for table in tables}
-    readings = {own[0].dataset: own for own in reads.readings(tables.union(*views.values()))}
+    readings = {own[0].dataset: own for own in record.readings(tables.union(*views.values()))}
+
+    def readers_of(column: Column) -> Iterator[Reading]:
+        direct = _direct(column.dataset, views[column.dataset], readings)
+        yield from (own for own in direct if names_any(own.columns, {column.name}))
+        yield from record.readers_of(record.under_every_name([column]) - {column})
+
     breaks = defaultdict(list)
     for each in found.broken:
         breaks[each.removal].append(each)
@@ -349,14 +376,11 @@ def _with_users(
             tuple(breaks[removal]),
             tuple(
                 by_reader(
-                    own
-                    for own in _direct(table, views[table], readings)
-                    if reads_any(own, {removal.column.name}) and not change.replaces(own.reader)
+                    own for own in readers_of(removal.column) if not change.replaces(own.reader)
                 )
             ),
         )
         for removal in found.removals
-        for table in [removal.column.dataset]
     )
     return tuple(sorted(removed, key=lambda each: not (each.breaks or each.readers)))
 

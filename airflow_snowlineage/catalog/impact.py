@@ -1,9 +1,10 @@
-"""``impact``, ``describe`` and ``unused``: what depends on a table or a column."""
+"""``impact`` and ``describe``: what depends on a table or a column."""
 
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from datetime import timedelta
 
 from msgspec.structs import replace
 
@@ -14,51 +15,37 @@ from airflow_snowlineage.catalog.answers import (
     Impact,
     TaskUse,
     Trace,
-    Unused,
-    UnusedTable,
     Verdict,
     Writer,
+    WriteUse,
     only_filtered_by,
 )
-from airflow_snowlineage.catalog.gaps import (
-    Usage,
-    cover,
-    last_writes,
-    make_tasks,
-    not_seen,
-    reads_any,
-    unknown_views,
-    with_read_kinds,
-)
-from airflow_snowlineage.catalog.graph import VisibleGraph, edge_info, writer_of
+from airflow_snowlineage.catalog.coverage import with_readers
+from airflow_snowlineage.catalog.gaps import NOT_RECORDED, explain, find_gaps
+from airflow_snowlineage.catalog.graph import VisibleGraph
+from airflow_snowlineage.catalog.record import Record, names_any
 from airflow_snowlineage.catalog.trace import Walk, to_trace
 from airflow_snowlineage.catalog.words import counted, listed
+from airflow_snowlineage.catalog.writers import last_writes, make_tasks
 from airflow_snowlineage.errors import InputError
-from airflow_snowlineage.lineage.graph import EdgeIndex, Ends, whole_of
+from airflow_snowlineage.lineage.accesses import How, Seen, reader_of
 from airflow_snowlineage.lineage.lookup import Match
 from airflow_snowlineage.lineage.model import (
-    SHOWN,
     WHOLE,
-    Basis,
     Column,
     Dataset,
-    Evidence,
-    Pair,
     Sources,
-    Space,
-    name_of,
 )
 from airflow_snowlineage.lineage.objects import is_view
-from airflow_snowlineage.lineage.usage import Governance, Reading, by_reader
+from airflow_snowlineage.lineage.usage import Governance, Reader, Reading, UseKind, by_reader
 from airflow_snowlineage.settings import Settings
 from airflow_snowlineage.store.datasets import (
     dataset_id,
-    find_datasets,
     known_fields,
     read_datasets,
     read_governance,
 )
-from airflow_snowlineage.store.graph import WriteSummary, writes_of_tasks
+from airflow_snowlineage.store.gaps import GapKind
 
 
 def impact(
@@ -83,34 +70,53 @@ def impact(
             if (source.dataset != target.dataset) if by_table else (source != target):
                 dependents.add(target.dataset)
 
-    reads = Usage(view, accounts[0], days)
-    readers = reads.readers_of(reached)
+    record = Record(view, accounts[0], days)
+    asked = [start.column for start in starts]
+    names = record.under_every_name(asked)
+    readers = record.readers_of(reached | names)
     trace = with_read_kinds(view, replace(to_trace(view, walks), starts=tuple(starts)))
     kinds = {start.column.dataset: trace.graph.kinds[start.column.dataset] for start in starts}
-    is_used = bool(dependents or readers or trace.cut)
-    unknown = reads.unknown
-    if not is_used:
-        asked = [start.column for start in columns]
-        unknown += tuple(blind_spots(view, accounts[0], kinds, reads, settings, asked))
+    by_writes = record.read_by_writes(names)
+    by_writes += (
+        seen
+        for table in tables
+        for _, seen in record.moves(table.column.dataset)
+        if seen.access.how is How.SWAP
+    )
+    uses = write_uses(record, _unexplained(by_writes, trace, dependents))
+    is_used = bool(dependents or readers or by_writes or trace.cut)
+    gaps = find_gaps(record, settings, kinds, () if is_used else asked)
+    # Once a use is found, only a lack of days matters: the list of readers may then be short.
+    unknown = explain(
+        gap
+        for gap in gaps
+        if (not record.days.count if is_used else gap.kind is not GapKind.LOST_TAGS)
+    )
     verdict = Verdict.USED if is_used else Verdict.UNKNOWN if unknown else Verdict.NO_USE_SEEN
-    notices = not_seen(settings) * (verdict is Verdict.NO_USE_SEEN)
-    trace = replace(trace, coverage=reads.added_to(trace.coverage, *notices))
-    tasks = make_tasks(view, _writes(trace, dependents), readers)
+    notices = [NOT_RECORDED] * (verdict is Verdict.NO_USE_SEEN)
+    trace = replace(trace, coverage=with_readers(trace.coverage, record.days, *notices))
+    written_with = ((_as_writer(use.by), use.target) for use in uses)
+    tasks = make_tasks(view, (*_writes(trace, dependents), *written_with), readers)
     own = {dataset_id(start.account, start.column.dataset) for start in starts}
     writes = view.current_writes(own).values()
     written = {target.dataset for _, target in trace.facts}
     further = _further(view, accounts[0], written, trace, limit) if columns else set()
     certain = {(own.reader, own.dataset) for own in readers}
-    maybe = reads.readers_of(Column(dataset, WHOLE) for dataset in further)
+    maybe = record.readers_of(Column(dataset, WHOLE) for dataset in further)
     return Impact(
         verdict=verdict,
-        summary=_summary(verdict, trace, dependents, readers, tasks, reads.days),
+        summary=_summary(verdict, trace, dependents, readers, uses, tasks, record.days),
         trace=trace,
         readers=tuple(readers),
         tasks=tasks,
         writers=last_writes(view, (write for some in writes for write in some)),
         unknown=unknown,
-        days=reads.days,
+        days=record.days,
+        uses=uses,
+        kinds=_kinds(names, dependents, readers, by_writes),
+        last_use=max(
+            (*(own.last_read for own in readers), *(seen.last for seen in by_writes)), default=None
+        ),
         possible_tables=tuple(sorted(further - dependents - kinds.keys())),
         possible_readers=tuple(own for own in maybe if (own.reader, own.dataset) not in certain),
     )
@@ -131,39 +137,68 @@ def _further(
     return {*tables, *(target.dataset for _, target in (*walk.edges, *walk.filters))}
 
 
-def blind_spots(
-    view: VisibleGraph,
-    account: str,
-    kinds: Mapping[Dataset, str],
-    reads: Usage,
-    settings: Settings,
-    columns: Sequence[Column] = (),
-) -> Iterator[str]:
-    """Why a use of these datasets, or of these columns of theirs, could have been missed."""
-    ids = {dataset: dataset_id(account, dataset) for dataset in kinds}
-    writes = view.writes_into(ids.values())
-    undefined = reads.undefined(kinds)
-    for dataset in sorted(ids):
-        if dataset.space in (Space.STAGE, Space.LOCATION):
-            yield f"Snowflake does not record every read of the files in {name_of(dataset)}."
-        elif not settings.wants_object(dataset.parts):
-            yield f"include_objects or exclude_objects leaves {name_of(dataset)} out."
-        elif reads.is_too_new(writes[ids[dataset]]):
-            yield f"{name_of(dataset)} was first written after the last whole day of reads."
-        elif dataset in undefined:
-            yield (
-                f"The definitions of views are not on record, so others may be built on "
-                f"{name_of(dataset)}. Give `load` --views, or see what `snowlineage doctor` says."
-            )
-        elif asked := [own for own in columns if own.dataset == dataset]:
-            new = reads.new_columns(writes[ids[dataset]])
-            for column in (own for own in asked if own.name in new):
-                yield f"{name_of(column)} was first written after the last whole day of reads."
-    if columns and (reason := reads.column_gap()):
-        yield reason
-    yield from unknown_views(view)
-    bearing = (gap for gap in reads.gaps() if not gap.datasets or gap.datasets & kinds.keys())
-    yield from dict.fromkeys(gap.reason for gap in bearing)
+def _unexplained(by_writes: Iterable[Seen], trace: Trace, dependents: set[Dataset]) -> list[Seen]:
+    """Return the uses that the graph does not show. It skips a writer's temporary tables."""
+    facts = (*trace.facts.items(), *trace.indirect.items())
+    shown = {
+        replace(writer, run_id=None, map_index=-1) for _, info in facts for writer in info.tasks
+    }
+    return [
+        seen
+        for seen in by_writes
+        if not dependents
+        or (seen.access.other not in dependents and _as_writer(seen.access.by) not in shown)
+    ]
+
+
+def _as_writer(who: Reader) -> Writer:
+    user, role, label = (text or None for text in (who.user, who.role, who.label))
+    return Writer(who.dag_id, who.task_id, None, -1, user, role, label)
+
+
+def write_uses(record: Record, by_writes: Iterable[Seen]) -> tuple[WriteUse, ...]:
+    """Return one for each writer, source and target, the latest first."""
+    groups: dict[tuple[Reader, Dataset, Dataset, bool], list[Seen]] = defaultdict(list)
+    for seen in by_writes:
+        if other := (access := seen.access).other:
+            groups[access.by, access.dataset, other, access.how is How.SWAP].append(seen)
+    ids = {key[2]: dataset_id(record.account, key[2]) for key in groups}
+    into = record.view.writes_into(ids.values())
+    found = []
+    for (by, source, target, swaps), own in groups.items():
+        last, lists = max(seen.last for seen in own), [seen.access.columns for seen in own]
+        columns = tuple(sorted(set().union(*lists))) if all(lists) else ()
+        runs = (w.seen_at for w in into[ids[target]] if w.is_write and reader_of(w.writer) == by)
+        # One run may read a table and then publish its target a moment later.
+        since = max((at for at in runs if at > last + _ONE_RUN and not swaps), default=None)
+        found.append(WriteUse(by, source, columns, target, last, since, swaps))
+    return tuple(
+        sorted(found, key=lambda use: (use.last_use, use.target, use.by.name), reverse=True)
+    )
+
+
+_ONE_RUN = timedelta(hours=1)
+
+
+def _kinds(
+    names: Collection[Column],
+    dependents: Collection[Dataset],
+    readers: Iterable[Reading],
+    by_writes: Iterable[Seen],
+) -> tuple[UseKind, ...]:
+    tables = {name.dataset for name in names}
+    found = {UseKind.OBJECT} if set(dependents) - tables else set()
+    for reading in readers:
+        is_count = not reading.columns and reading.reader.kind is not UseKind.DBT_TEST
+        found.add(UseKind.ROW_COUNT if is_count else reading.reader.kind)
+    for access in (seen.access for seen in by_writes):
+        if access.how is How.SWAP:
+            found.add(UseKind.OBJECT)
+        else:
+            found.add(UseKind.OWN_WRITER if access.other in tables else access.by.kind)
+    if dependents and not found:
+        found.add(UseKind.OWN_WRITER)
+    return tuple(kind for kind in UseKind if kind in found)
 
 
 def _writes(trace: Trace, dependents: set[Dataset]) -> Iterator[tuple[Writer, Dataset]]:
@@ -182,6 +217,7 @@ def _summary(
     trace: Trace,
     dependents: Iterable[Dataset],
     readers: Iterable[Reading],
+    uses: Iterable[WriteUse],
     tasks: Sequence[TaskUse],
     days: Days,
 ) -> str:
@@ -191,7 +227,11 @@ def _summary(
     if verdict is Verdict.UNKNOWN:
         return f"Unknown: no use of {name} was seen, but one could have been missed."
     counts = Counter(sorted(trace.graph.kinds[dataset] for dataset in dependents))
-    counts.update(reader=len({own.reader for own in readers}), task=len(tasks))
+    counts.update(
+        writer=len({use.by for use in uses if not use.by.dag_id}),
+        reader=len({own.reader for own in readers}),
+        task=len(tasks),
+    )
     parts = ", ".join(counted(count, noun) for noun, count in counts.items() if count)
     reach = f"reaches {'at least ' * trace.cut}{parts or 'more'}"
     if tables := only_filtered_by(trace):
@@ -220,8 +260,8 @@ def describe(view: VisibleGraph, matches: Sequence[Match], days: int, limit: int
         if source != target:
             fed[source.name].add(target.dataset)
 
-    reads = Usage(view, account, days)
-    readings = [own for some in reads.readings([dataset]) for own in some]
+    record = Record(view, account, days)
+    readings = [own for some in record.readings([dataset]) for own in some]
     times = [own.last_read for own in readings]
     types, governance = {}, Governance((), ())
     if view.visible is None:
@@ -239,7 +279,7 @@ def describe(view: VisibleGraph, matches: Sequence[Match], days: int, limit: int
     ]
 
     def described(name: str) -> DescribedColumn:
-        column, own = Column(dataset, name), [r for r in readings if reads_any(r, {name})]
+        column, own = Column(dataset, name), [r for r in readings if names_any(r.columns, {name})]
         return DescribedColumn(
             name=name,
             type=types.get(name),
@@ -261,134 +301,16 @@ def describe(view: VisibleGraph, matches: Sequence[Match], days: int, limit: int
         defined_by=trace.written_by,
         last_read=max(times, default=None),
         dropped_at=view.dropped_at({dataset: id_}).get(dataset),
-        days=reads.days,
-        coverage=reads.added_to(trace.coverage),
+        days=record.days,
+        coverage=with_readers(trace.coverage, record.days),
     )
 
 
-def unused(view: VisibleGraph, account: str, days: int, settings: Settings) -> Unused:
-    reads = Usage(view, account, days)
-    if reads.days.last is None:
-        return Unused(account, (), {}, (), reads.unknown, reads.days, reads.added_to(cover(view)))
-
-    writes = list(writes_of_tasks(view.conn, None, None, None))
-    named = read_datasets(view.conn, {write.target_id for write in writes})
-    targets = {write.target_id for write in writes}
-    ids = {named[id_].dataset: id_ for id_ in targets if named[id_].account == account}
-    into = view.writes_into(targets)
-    kinds, columns = _still_there(view, ids)
-    edges = _current_edges(view, account, ids)
-
-    # Where a reader could have been missed, count one.
-    unjudged = {
-        dataset
-        for dataset in kinds
-        if dataset.space is not Space.RELATION or not settings.wants_object(dataset.parts)
-    }
-    too_new = {own for own in kinds.keys() - unjudged if reads.is_too_new(into[ids[own]])}
-    gaps = reads.gaps()
-    in_doubt = reads.undefined(kinds).union(*(gap.datasets for gap in gaps))
-    if unknown_views(view):  # A read of such a view names the tables beneath, but no views.
-        in_doubt.update(dataset for dataset, kind in kinds.items() if kind.endswith("view"))
-    new = {Column(dataset, WHOLE) for dataset in too_new}
-    for dataset in kinds.keys() - unjudged - too_new:
-        new.update(Column(dataset, name) for name in reads.new_columns(into[ids[dataset]]))
-    missed = {Column(dataset, WHOLE) for dataset in in_doubt.intersection(kinds)} - new
-    wanted = new | {Column(dataset, WHOLE) for dataset in unjudged | in_doubt}
-    selecting = set()
-    for readings in reads.readings(
-        own.dataset for own in find_datasets(view.conn) if own.last_read
-    ):
-        for own in readings:
-            wanted.update(Column(own.dataset, name) for name in own.columns or [WHOLE])
-            selecting.add((own.reader.dag_id, own.reader.task_id))
-
-    # A table that feeds only a column that no one reads is still needed to fill that column.
-    between_tables = {(whole_of(source), whole_of(target)) for source, target in edges}
-    needed = {own.dataset for own in _leading_to(map(whole_of, wanted), between_tables)}
-    # A column that a write reads may also decide its rows, whichever column it feeds.
-    tables_needed = {dataset for dataset in needed if not is_view(kinds.get(dataset, ""))}
-    deciding = {source for source, target in edges if target.dataset in tables_needed}
-    used = _leading_to(wanted | deciding, edges)
-    idle = {
-        dataset: tuple(name for name in names if Column(dataset, name) not in used)
-        for dataset, names in sorted(columns.items())
-        if dataset in needed and Column(dataset, WHOLE) not in used
-    }
-    tables = sorted(kinds.keys() - needed)
-    ever = read_datasets(view.conn, (ids[dataset] for dataset in tables))
-    in_use = {ids[dataset] for dataset in needed & ids.keys()} | targets.difference(ids.values())
-    busy = selecting | {(own.dag_id, own.task_id) for own in writes if own.target_id in in_use}
-    stoppable = (
-        (writer_of(write), dataset)
-        for dataset in tables
-        for write in into[ids[dataset]]
-        if write.is_write and (write.dag_id, write.task_id) not in busy
-    )
-    notices = not_seen(settings)
-    for why, left_out in (
-        ("they are newer than the last whole day of reads", new),
-        ("a use could have been missed", missed),
-    ):
-        if left_out:
-            notices.append(f"Not judged, since {why}: {listed(sorted(map(name_of, left_out)))}.")
-    if reason := reads.column_gap():
-        idle = {}
-        notices.append(f"Columns are not judged. {reason}")
-    coverage = cover(view, notices, downstream_of=list(ids.values()))
-    return Unused(
-        account=account,
-        tables=tuple(
-            UnusedTable(
-                dataset,
-                kinds[dataset],
-                last_writes(view, into[ids[dataset]]),
-                ever[ids[dataset]].last_read if ids[dataset] in ever else None,
-            )
-            for dataset in tables
-        ),
-        columns={dataset: names for dataset, names in idle.items() if names},
-        tasks=make_tasks(view, stoppable),
-        unknown=tuple(dict.fromkeys(gap.reason for gap in gaps if not gap.datasets)),
-        days=reads.days,
-        coverage=reads.added_to(coverage),
-        not_judged=tuple(sorted(new | missed)),
-    )
-
-
-def _still_there(
-    view: VisibleGraph, ids: dict[Dataset, int]
-) -> tuple[dict[Dataset, str], dict[Dataset, dict[str, None]]]:
-    """The kind and the written columns of each dataset that has not been dropped."""
-    kinds: dict[Dataset, str] = {}
-    columns: dict[Dataset, dict[str, None]] = defaultdict(dict)
-    writes, dropped = view.writes_into(ids.values()), view.dropped_at(ids)
-    written = [
-        i for d, i in ids.items() if d not in dropped and any(own.is_write for own in writes[i])
-    ]
-    for _, summary in view.summaries((), written):
-        target = summary.target
-        kinds[target] = dict(summary.kinds).get(target) or kinds.get(target, "table")
-        columns[target].update(dict.fromkeys(summary.columns))
-    return kinds, columns
-
-
-def _current_edges(view: VisibleGraph, account: str, written: Collection[Dataset]) -> set[Pair]:
-    """Every edge, filter and join. A view that no one was seen to define is found from below."""
-    bases: dict[Basis | None, Evidence] = {None: Evidence.RECORDED}
-    bases.update(SHOWN[Sources.COMBINED].items())
-    edges: set[Pair] = set()
-    seen: set[Dataset] = set()
-    while tables := {*written, *(source.dataset for source, _ in edges)} - seen:
-        seen |= tables
-        ends = Ends({Column(table, WHOLE) for table in tables}, tables)
-        for edge in view.edges(account, ends, bases, upstream=True):
-            writes: list[tuple[Evidence, WriteSummary]] = [(bases[b], w) for b, w in edge.writes]
-            if not edge_info(writes, view, edge.target_id).retired_at:
-                edges.add(edge.pair)
-    return edges
-
-
-def _leading_to(ends: Iterable[Column], edges: Iterable[Pair]) -> set[Column]:
-    ends = set(ends)
-    return ends | {source for source, _ in EdgeIndex(edges, upstream=True).within(ends)}
+def with_read_kinds(view: VisibleGraph, trace: Trace) -> Trace:
+    """Only its reads may tell that a start is a view."""
+    kinds = dict(trace.graph.kinds)
+    ids = (dataset_id(start.account, start.column.dataset) for start in trace.starts)
+    for own in read_datasets(view.conn, ids).values():
+        if own.kind and kinds[own.dataset] == "table" and own.dataset not in trace.written_by:
+            kinds[own.dataset] = own.kind
+    return replace(trace, graph=replace(trace.graph, kinds=kinds))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cache
@@ -15,7 +15,7 @@ from airflow_snowlineage.catalog.graph import VisibleGraph
 from airflow_snowlineage.catalog.runs import dag_hint
 from airflow_snowlineage.catalog.words import listed
 from airflow_snowlineage.lineage.model import Dataset, Space
-from airflow_snowlineage.lineage.statements import Action, Shape
+from airflow_snowlineage.lineage.statements import Action, Ddl, Shape
 from airflow_snowlineage.store.database import batches
 from airflow_snowlineage.store.reads import reads_of_attempts
 from airflow_snowlineage.store.records import WAITING, DagTask, QueryState
@@ -37,6 +37,9 @@ class _TaskRun:
     first_reads: dict[_Table, datetime] = field(default_factory=dict)
     last_writes: dict[_Table, datetime] = field(default_factory=dict)
     fills: set[_Table] = field(default_factory=set)
+    first_adds: dict[_Table, datetime] = field(default_factory=dict)
+    """The tables that it wrote rows into, and had not itself made or emptied."""
+    schemas: list[tuple[str, Ddl, datetime]] = field(default_factory=list)
     temporary: set[_Table] = field(default_factory=set)
     is_waiting: bool = False
     has_gap: bool = False
@@ -52,15 +55,23 @@ class _TaskRun:
 
     def ran(self, account: str, shape: Shape, at: datetime) -> None:
         """Call it in the order of time."""
-        written = {flow.target for flow in shape.flows}
-        if ddl := shape.ddl:
-            written |= {ddl.dataset, ddl.other or ddl.dataset}
+        written, ddl = shape.changes(), shape.ddl
+        if ddl and ddl.dataset.space is Space.SCHEMA:
+            self.schemas.append((account, ddl, at))
+        elif ddl and ddl.other:  # A move takes the rows that are there at that moment.
+            self.read((account, ddl.dataset), at)
+            if ddl.action is Action.SWAP:
+                self.read((account, ddl.other), at)
         # MERGE, UPDATE and DELETE read their own target. Two of them are two writers, and no more.
         for dataset in set(shape.reads) - written:
             self.read((account, dataset), at)
         if ddl and shape.temporary:
             self.temporary.add((account, ddl.dataset))
         for table in filter(self._is_shared, ((account, dataset) for dataset in written)):
+            if table not in self.last_writes and not (
+                ddl or shape.overwrites or _only_removes(shape)
+            ):
+                self.first_adds[table] = at
             self.last_writes[table] = at
             if not _only_removes(shape):
                 self.fills.add(table)
@@ -71,6 +82,24 @@ class _TaskRun:
 
 
 _Run = Mapping[str, _TaskRun]
+
+
+def _apply_to_tables(run: _Run) -> None:
+    """Let the DDL of a schema or a database count for each of its tables that the run names."""
+    written = {table for task in run.values() for table in task.last_writes}
+    known = written.union(*(task.first_reads for task in run.values()))
+    for task in run.values():
+        for account, ddl, at in list(task.schemas):
+            for member in ddl.on_each(name for owner, name in known if owner == account):
+                if ddl.action not in (Action.CREATE, Action.REPLACE):
+                    task.ran(account, Shape(ddl=member), at)
+                elif (account, member.dataset) not in written:
+                    # Nothing made it, so it is a clone, of some table of the same name.
+                    task.ran(account, Shape(ddl=member), at)
+                    depth = len(ddl.dataset.parts)
+                    for table in written:
+                        if table[1].parts[depth:] == member.dataset.parts[depth:]:
+                            task.read(table, at)
 
 
 def check_order(view: VisibleGraph, dag_id: str | None) -> OrderCheck:
@@ -88,7 +117,13 @@ def check_order(view: VisibleGraph, dag_id: str | None) -> OrderCheck:
             judged.append(each)
             races += _races(each, tasks, runs)
             unknown += _not_judged(each, runs[0])
-            is_early |= any(all(run[t].is_waiting for run in runs if t in run) for t in runs[0])
+            unseen = _never_seen_whole(tasks, runs)
+            is_early |= bool(unseen)
+            if failed := [task_id for task_id in unseen if runs[0][task_id].has_failed]:
+                unknown.append(
+                    f"In {each}, {listed(failed)} has failed in every run, so what it reads is not "
+                    "known. A race may be why."
+                )
         else:
             shapeless.append(each)
     if dag_id and shapeless and (hint := dag_hint(view, dag_id)):
@@ -110,8 +145,8 @@ def check_order(view: VisibleGraph, dag_id: str | None) -> OrderCheck:
     )
 
 
-def _races(dag_id: str, tasks: Mapping[str, DagTask], runs: Sequence[_Run]) -> Iterator[Race]:
-    """By today's dependencies, so that a fix shows as soon as any task has reported it."""
+def _unordered(tasks: Mapping[str, DagTask]) -> Callable[[str, str], bool]:
+    """Go by today's dependencies, so that a fix shows as soon as any task has reported it."""
 
     @cache
     def ancestors(task_id: str) -> set[str]:
@@ -123,17 +158,38 @@ def _races(dag_id: str, tasks: Mapping[str, DagTask], runs: Sequence[_Run]) -> I
             stack += filter(tasks.__contains__, new)
         return found
 
-    pairs = {
-        pair for run in runs for pair in _writers_and_readers(run) if set(pair) <= tasks.keys()
-    }
-    for writer, reader in sorted(pairs):
-        if writer in ancestors(reader) or reader in ancestors(writer):
-            continue
+    return lambda a, b: (
+        a != b and {a, b} <= tasks.keys() and a not in ancestors(b) and b not in ancestors(a)
+    )
+
+
+def _never_seen_whole(tasks: Mapping[str, DagTask], runs: Sequence[_Run]) -> list[str]:
+    """Return the tasks that could turn out to be in a race, since no run shows all they do."""
+    unordered = _unordered(tasks)
+    return [
+        task_id
+        for task_id in sorted(runs[0])
+        for own in [[run[task_id] for run in runs if task_id in run]]
+        if all(task.is_waiting for task in own)
+        or (
+            not any(task.is_whole for task in own)
+            and any(unordered(task_id, other) for other in runs[0])
+        )
+    ]
+
+
+def _races(dag_id: str, tasks: Mapping[str, DagTask], runs: Sequence[_Run]) -> Iterator[Race]:
+    unordered = _unordered(tasks)
+    pairs = {pair for run in runs for pair in _writers_and_readers(run)}
+    for writer, reader in sorted(pair for pair in pairs if unordered(*pair)):
         both = [(run[writer], run[reader]) for run in runs if writer in run and reader in run]
         if not (tables := _still_shared(both)):
             continue
         orders = [
-            [r.first_reads[table] < w.last_writes[table] for table in _shared(w, r) & tables]
+            [
+                (r.first_reads.get(table) or r.first_adds[table]) < w.last_writes[table]
+                for table in _shared(w, r) & tables
+            ]
             for w, r in both
         ]
         yield Race(
@@ -144,22 +200,25 @@ def _races(dag_id: str, tasks: Mapping[str, DagTask], runs: Sequence[_Run]) -> I
             runs=sum(map(bool, orders)),
             read_first=sum(map(any, orders)),
             removes=all(w.fills.isdisjoint(tables) for w, _ in both),
+            adds=all(tables.isdisjoint(r.first_reads) for _, r in both),
         )
 
 
 def _writers_and_readers(run: _Run) -> Iterator[tuple[str, str]]:
-    """Each task that wrote a table, with each other task that read it."""
+    """Each task that wrote a table, with each other task that read it or added to it."""
     writers = defaultdict(list)
     for task_id, task in run.items():
         for table in task.last_writes:
             writers[table].append(task_id)
     for reader, task in run.items():
-        for table in task.first_reads:
+        for table in (*task.first_reads, *task.first_adds):
             yield from ((writer, reader) for writer in writers[table] if writer != reader)
 
 
 def _shared(writer: _TaskRun, reader: _TaskRun) -> set[_Table]:
-    return writer.last_writes.keys() & reader.first_reads.keys()
+    emptied = writer.last_writes.keys() - writer.fills
+    read = writer.last_writes.keys() & reader.first_reads.keys()
+    return read | (emptied & reader.first_adds.keys())
 
 
 def _still_shared(both: Iterable[tuple[_TaskRun, _TaskRun]]) -> set[_Table]:
@@ -167,7 +226,8 @@ def _still_shared(both: Iterable[tuple[_TaskRun, _TaskRun]]) -> set[_Table]:
     tables = set()
     for writer, reader in both:
         tables |= _shared(writer, reader)
-        if writer.is_whole and reader.is_whole and writer.last_writes and reader.first_reads:
+        did_work = writer.last_writes and (reader.first_reads or reader.first_adds)
+        if writer.is_whole and reader.is_whole and did_work:
             break
     return tables
 
@@ -213,4 +273,6 @@ def _read_runs(conn: Connection, dag_id: str) -> list[_Run]:
             tasks[one.attempt_id].ran(one.account, one.statement.shape, one.statement.at)
     for read in reads_of_attempts(conn, tasks):
         tasks[read.attempt_id].read((read.account, read.dataset), read.first_read)
+    for run in runs.values():
+        _apply_to_tables(run)
     return list(runs.values())

@@ -17,9 +17,8 @@ import msgspec
 from msgspec import Struct
 
 from airflow_snowlineage.catalog.answers import Race, task_name
-from airflow_snowlineage.catalog.gaps import DAYS, last_writes
 from airflow_snowlineage.catalog.graph import VisibleGraph, writer_of
-from airflow_snowlineage.catalog.impact import describe, unused
+from airflow_snowlineage.catalog.impact import describe
 from airflow_snowlineage.catalog.order import check_order
 from airflow_snowlineage.catalog.output.json import (
     Document,
@@ -27,9 +26,12 @@ from airflow_snowlineage.catalog.output.json import (
     members,
     write_document,
 )
+from airflow_snowlineage.catalog.record import DAYS
 from airflow_snowlineage.catalog.sensitive import sensitive
 from airflow_snowlineage.catalog.trace import Walk
+from airflow_snowlineage.catalog.unused import unused
 from airflow_snowlineage.catalog.words import counted, listed
+from airflow_snowlineage.catalog.writers import last_writes
 from airflow_snowlineage.collect.health import StoreStatus, read_status
 from airflow_snowlineage.formats.json import end_document
 from airflow_snowlineage.lineage.lookup import Match
@@ -190,7 +192,11 @@ def refresh_overview(store: Store, settings: Settings) -> bool:
         view = VisibleGraph(conn, None)
         keys = {day.account for day in list_days(conn)} | {c.account for c in list_copies(conn)}
         accounts = sorted(keys) or [""]
-        checks = [_races(view), _copies(view, accounts), _no_use(view, accounts, settings)]
+        checks = [
+            _races(view),
+            _copies(view, accounts, settings),
+            _no_use(view, accounts, settings),
+        ]
         parts = list_schemas(view), _changes(view), [*checks, collection]
     overview = Overview(now, timedelta(seconds=time.monotonic() - began), *parts)
     with store.writing() as conn:
@@ -239,15 +245,15 @@ def _races(view: VisibleGraph) -> Check:
 def race_text(race: Race) -> str:
     tables = listed([name_of(table) for table in race.tables])
     return (
-        f"Task {race.reader} reads {tables}, which {race.writer} {race.verb}, and neither waits "
-        f"for the other. The read came first in {race.read_first:,} of {counted(race.runs, 'run')}."
+        f"Task {race.reader} {race.reader_verb} {tables}, which {race.writer} {race.verb}, and "
+        f"neither waits for the other. {race.came_first}"
     )
 
 
-def _copies(view: VisibleGraph, accounts: Sequence[str]) -> Check:
+def _copies(view: VisibleGraph, accounts: Sequence[str], settings: Settings) -> Check:
     items, unknown = [], []
     for account in accounts:
-        found = sensitive(view, account, (), DAYS)
+        found = sensitive(view, account, (), DAYS, settings)
         for copy in found.copies:
             name, sources = name_of(copy.column), listed([name_of(own) for own in copy.sources])
             items.append(Item(name, f"From {sources}", name, account))
@@ -261,7 +267,7 @@ def _no_use(view: VisibleGraph, accounts: Sequence[str], settings: Settings) -> 
     unknown: list[str] = []
     for account in accounts:
         found = unused(view, account, DAYS, settings)
-        for table in found.tables:
+        for table in () if found.unknown else found.tables:
             name = name_of(table.dataset)
             items.append(Item(name, f"No use seen on {found.days}", name, account))
         unknown += found.unknown

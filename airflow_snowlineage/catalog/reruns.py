@@ -12,7 +12,8 @@ from msgspec.structs import replace
 from sqlalchemy import Connection
 
 from airflow_snowlineage.catalog.answers import Rerun, Reruns
-from airflow_snowlineage.catalog.gaps import cover
+from airflow_snowlineage.catalog.coverage import cover
+from airflow_snowlineage.catalog.gaps import explain, gaps_in_graph
 from airflow_snowlineage.catalog.graph import VisibleGraph, survives, to_writer
 from airflow_snowlineage.catalog.trace import Walk, comes_from_the_task
 from airflow_snowlineage.catalog.words import counted, listed
@@ -40,6 +41,7 @@ from airflow_snowlineage.settings import Settings
 from airflow_snowlineage.store import statements
 from airflow_snowlineage.store.datasets import dataset_id
 from airflow_snowlineage.store.derived import writes_of_attempts
+from airflow_snowlineage.store.gaps import GapKind
 from airflow_snowlineage.store.graph import tasks_reading, writes_of_tasks
 from airflow_snowlineage.store.reads import reads_in
 from airflow_snowlineage.store.records import Attempt, Scope
@@ -194,6 +196,9 @@ class _History:
                 f"The list may be short: {listed(sorted(map('/'.join, self.strangers)))} cannot be "
                 "judged, since no run is on record whole. Ask again once one has been collected."
             )
+        if self._view.visible is None:
+            lost = (g for g in gaps_in_graph(self._view, self.account) if g.at >= self._since)
+            yield from explain(gap for gap in lost if gap.kind is GapKind.UNREADABLE)
         horizon = read_horizon(self._view.conn)
         if horizon and self._since < horizon:
             yield (

@@ -24,7 +24,7 @@ from airflow_snowlineage.catalog.answers import (
     Status,
     Unconfirmed,
 )
-from airflow_snowlineage.catalog.gaps import cover, cover_runs
+from airflow_snowlineage.catalog.coverage import cover, cover_runs
 from airflow_snowlineage.catalog.graph import VisibleGraph, WrittenEdges, recency, survives
 from airflow_snowlineage.catalog.trace import link_notices, links_of
 from airflow_snowlineage.catalog.words import counted, spell_time

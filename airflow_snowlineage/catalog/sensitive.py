@@ -1,4 +1,4 @@
-"""``describe``: a table's columns, who writes it, who reads it, and when last."""
+"""``sensitive``: the copies of tagged columns that have no such tag and no masking policy."""
 
 from __future__ import annotations
 
@@ -16,8 +16,10 @@ from airflow_snowlineage.catalog.answers import (
     SensitiveVerdict,
     each_task_once,
 )
-from airflow_snowlineage.catalog.gaps import Usage, cover, reads_any
+from airflow_snowlineage.catalog.coverage import cover, with_readers
+from airflow_snowlineage.catalog.gaps import explain, find_gaps
 from airflow_snowlineage.catalog.graph import VisibleGraph, edge_info
+from airflow_snowlineage.catalog.record import Record, names_any
 from airflow_snowlineage.catalog.trace import links_from
 from airflow_snowlineage.catalog.words import counted, listed, spell_minute
 from airflow_snowlineage.lineage.graph import EdgeIndex, Ends, make_graph, onward, walk
@@ -37,11 +39,13 @@ from airflow_snowlineage.lineage.model import (
 from airflow_snowlineage.lineage.objects import is_view
 from airflow_snowlineage.lineage.usage import (
     PRIVACY_CATEGORY,
+    Ended,
     Governance,
     Reading,
     Tag,
     by_reader,
 )
+from airflow_snowlineage.settings import Settings
 from airflow_snowlineage.store.datasets import (
     POLICIES,
     TAGS,
@@ -49,17 +53,20 @@ from airflow_snowlineage.store.datasets import (
     list_copies,
     read_governance,
 )
+from airflow_snowlineage.store.gaps import GapKind
 from airflow_snowlineage.store.graph import WriteSummary
 
 _STILL = datetime.max.replace(tzinfo=UTC)
-_EVERY = 1_000_000
+_ONLY_READERS = (GapKind.YOUNG, GapKind.UNRECORDED, GapKind.CLONE, GapKind.WRITES_UNKNOWN)
 _POSSIBLE = "a task read the source, and then loaded the target from its own process"
 
 _Held = dict[Column, dict[Column, datetime]]
 """For each column, until when it held each tagged column's data."""
 
 
-def sensitive(view: VisibleGraph, account: str, wanted: Sequence[str], days: int) -> Sensitive:
+def sensitive(
+    view: VisibleGraph, account: str, wanted: Sequence[str], days: int, settings: Settings
+) -> Sensitive:
     wanted = wanted or [spell_parts(PRIVACY_CATEGORY)]
     tests = [_tag_test(text) for text in wanted]
     governance = read_governance(view.conn, account)
@@ -69,16 +76,18 @@ def sensitive(view: VisibleGraph, account: str, wanted: Sequence[str], days: int
         is_relation = column.dataset.space is Space.RELATION
         return chosen.intersection(governance.tags_of(column) if is_relation else ())
 
-    starts = {own for own in _columns_under(view, account, chosen) if tags_of(own)}
+    former = _gone_with_their_tables(view, account, governance, tests)
+    starts = {own for own in _columns_under(view, account, chosen) if tags_of(own)} | former.keys()
     edges, writes = _all_edges_from(view, account, starts)
     ids = {dataset_id(account, end.dataset) for pair in edges for end in pair}
     summaries = [summary for _, summary in view.summaries(writes, ids)]
     kinds = {dataset: kind for summary in summaries for dataset, kind in summary.kinds}
     held = _held(view, account, starts, edges, kinds)
     sources = {
-        column: tuple(sorted(source for source, until in own.items() if until == _STILL))
+        column: origins
         for column, own in sorted(held.items())
-        if _STILL in own.values() and not tags_of(column) and not governance.policy_of(column)
+        if (origins := tuple(sorted(s for s in own if own[s] == _STILL and s != column)))
+        and not (tags_of(column) or governance.policy_of(column))
     }
 
     current = [pair for pair, info in edges.items() if not info.retired_at]
@@ -89,13 +98,13 @@ def sensitive(view: VisibleGraph, account: str, wanted: Sequence[str], days: int
     into: dict[Column, list[EdgeInfo]] = defaultdict(list)
     for pair in sorted(ways, key=lambda pair: (edges[pair].last_seen, pair), reverse=True):
         into[pair[1]].append(edges[pair])
-    reads = Usage(view, account, days)
-    readings = {own[0].dataset: own for own in reads.readings({c.dataset for c in sources})}
+    record = Record(view, account, days, needed=1)
+    readings = {own[0].dataset: own for own in record.readings({c.dataset for c in sources})}
     copies = tuple(
         Derived(
             column=column,
             sources=own,
-            tags=tuple(sorted(set().union(*map(tags_of, own)))),
+            tags=tuple(sorted(set().union(*(tags_of(s) or former[s] for s in own)))),
             retired=column not in in_current,
             writers=each_task_once(writer for info in into[column] for writer in info.tasks),
             last_write=into[column][0].last_seen,
@@ -106,14 +115,22 @@ def sensitive(view: VisibleGraph, account: str, wanted: Sequence[str], days: int
     )
 
     tagged = sum(column.name != WHOLE for column in starts)
-    unset = [text for text, test in zip(wanted, tests, strict=True) if not any(map(test, chosen))]
+    known = chosen.union(*former.values())
+    unset = [text for text, test in zip(wanted, tests, strict=True) if not any(map(test, known))]
+    gaps = find_gaps(record, settings, kinds, [*held, *starts])
+    # A copy is made by a write or a view, so it does not matter who read it, or for how long.
+    unknown = explain(gap for gap in gaps if gap.kind not in _ONLY_READERS)
     graph = make_graph(
         Sources.COMBINED, {pair: edges[pair].evidence for pair in ways & recorded}, summaries
     )
     notices = [f"Nothing is tagged {listed(unset)}."] * bool(unset and copies)
     notices += _notices(view, account, copies)
+    notices += unknown if copies else ()
     coverage = cover(view, notices, writes=writes, downstream_of=ids)
     verdict, summary = _verdict(governance, listed(wanted), unset, tagged, copies, coverage)
+    if verdict is SensitiveVerdict.NONE_SEEN and unknown:
+        verdict = SensitiveVerdict.UNKNOWN
+        summary = " ".join(("Unknown: no copy was seen, but one could have been missed.", *unknown))
     return Sensitive(
         account=account,
         verdict=verdict,
@@ -122,9 +139,22 @@ def sensitive(view: VisibleGraph, account: str, wanted: Sequence[str], days: int
         copies=copies,
         graph=graph,
         facts={pair: edges[pair] for pair in graph.edges},
-        days=reads.days,
-        coverage=reads.added_to(coverage),
+        days=record.days,
+        coverage=with_readers(coverage, record.days),
     )
+
+
+def _gone_with_their_tables(
+    view: VisibleGraph, account: str, governance: Governance, tests: Iterable[Callable[[Tag], bool]]
+) -> dict[Column, set[Tag]]:
+    """Return the columns that lost a tag by a drop or a rebuild. Their copies outlive that."""
+    found: dict[Column, set[Tag]] = defaultdict(set)
+    for tag in (own for own in governance.former if any(test(own) for test in tests)):
+        for column in _columns_under(view, account, [tag]):
+            table = {column.dataset: dataset_id(account, column.dataset)}
+            if view.dropped_at(table) or (tag.ended is Ended.DROPPED and len(tag.set_on) > 2):
+                found[column].add(replace(tag, ended=None))
+    return found
 
 
 def _tag_test(text: str) -> Callable[[Tag], bool]:
@@ -216,7 +246,7 @@ def _held(
 
 
 def _readers(column: Column, readings: Iterable[Reading]) -> tuple[Reading, ...]:
-    return tuple(by_reader(own for own in readings if reads_any(own, {column.name})))
+    return tuple(by_reader(own for own in readings if names_any(own.columns, {column.name})))
 
 
 def _verdict(
@@ -227,7 +257,7 @@ def _verdict(
     copies: Sequence[Derived],
     coverage: Coverage,
 ) -> tuple[SensitiveVerdict, str]:
-    if not governance.tags:
+    if not (governance.tags or tagged):
         return SensitiveVerdict.UNKNOWN, (
             "Unknown: no tags are on record. Set [snowlineage] collect = account, or give "
             "`snowlineage load --tags` what `snowlineage query tags` exports."

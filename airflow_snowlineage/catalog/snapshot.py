@@ -6,70 +6,71 @@ import sqlite3
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from contextlib import closing
-from dataclasses import replace
-from datetime import date, timedelta
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 from sqlalchemy import (
-    JSON,
     URL,
-    Column,
     Connection,
-    MetaData,
     Select,
     Table,
     func,
     insert,
-    inspect,
     select,
 )
 
+from airflow_snowlineage.catalog.gaps import gaps_in_runs
+from airflow_snowlineage.catalog.graph import VisibleGraph
+from airflow_snowlineage.catalog.record import Record
 from airflow_snowlineage.errors import InputError
-from airflow_snowlineage.lineage.model import UNKNOWN_TIME, Dataset, Route, Space
+from airflow_snowlineage.lineage.accesses import Seen
+from airflow_snowlineage.lineage.model import Column, Dataset, Route, Space
 from airflow_snowlineage.lineage.objects import bucket_of
 from airflow_snowlineage.lineage.rewrite import renamed
 from airflow_snowlineage.settings import Settings
 from airflow_snowlineage.store import tables
-from airflow_snowlineage.store.accounts import Covers
-from airflow_snowlineage.store.database import Meta, Store, batches, insert_new, save_meta
-from airflow_snowlineage.store.datasets import dataset_id
+from airflow_snowlineage.store.accesses import every_access, save_accesses
+from airflow_snowlineage.store.accounts import Covers, list_accounts, unreadable_writes
+from airflow_snowlineage.store.database import (
+    Meta,
+    Store,
+    batches,
+    insert_new,
+    read_meta,
+    save_meta,
+)
+from airflow_snowlineage.store.datasets import DEPENDENTS, dataset_id
 from airflow_snowlineage.store.derived import GraphWriter
+from airflow_snowlineage.store.gaps import (
+    Gap,
+    GapKind,
+    note_patterns,
+    patterns_in,
+    save_gaps,
+    stored_gaps,
+)
 from airflow_snowlineage.store.graph import datasets_of, read_flows, read_summaries
 from airflow_snowlineage.store.reads import copy_reader_totals, list_days
-from airflow_snowlineage.store.records import DagTask, QueryState, Scope
-from airflow_snowlineage.store.runs import unfinished_attempts
-from airflow_snowlineage.store.tables import AWAITS_READS
+from airflow_snowlineage.store.records import DagTask
 from airflow_snowlineage.store.tasks import dag_tasks, save_dag
 
 Row = Mapping[Any, Any]
-_Task = tuple[str, str]
 
 _BATCH = 10_000
 
 ALLOWED: dict[Table, str] = {
     tables.accounts: "key namespace organization name locator identifier",
-    tables.attempts: "id dag_id task_id map_index started_at active_at closed_at abandoned_at "
-    "settled_at",
-    tables.queries: "attempt_id account state needs_reads uncommitted",
     tables.dags: "dag_id seen_at",
-    tables.datasets: "id account dataset name fields table_id digest unparsed_at",
-    tables.fetched_writes: "account started_at fetched_at row_count",
+    tables.datasets: "id account dataset name fields kind table_id digest unparsed_at",
     tables.coverage: "account kind started_at ended_at from_file",
     tables.writers: "id flow_id target_id dag_id task_id user_name role_name label incomplete "
     "retires drops keeps_rows only_read published was_work_table doubt through required_dags route",
     tables.observations: "writer_id at dag_id seen_at",
 }
-
-# Only a snapshot has this table. CI has no airflow.cfg to say what production does not collect.
-_SETTINGS = Table(
-    "snapshot_settings",
-    MetaData(),
-    Column("include_objects", JSON),
-    Column("exclude_objects", JSON),
-)
 
 
 def make_snapshot(
@@ -87,40 +88,28 @@ def make_snapshot(
             spans = _allowed(tables.coverage).where(tables.coverage.c.kind.in_(Covers))
             _add(target, tables.coverage, source.execute(spans).mappings())
             _copy_datasets(source, target)
-            _copy_unreadable_writes(source, target)
-            _SETTINGS.create(target)
-            given = settings_of(source, settings or Settings())
-            _add(target, _SETTINGS, [{c.name: getattr(given, c.name) for c in _SETTINGS.c}])
+            save_meta(target, Meta.SNAPSHOT, True)
+            _copy_gaps(source, target, settings or Settings())
+            _copy_accesses(source, target, user_names)
             _copy_dags(source, target)
-            _copy_graph(source, target, _copy_unfinished(source, target), user_names)
+            _copy_graph(source, target, user_names)
             copy_reader_totals(source, target, user_names=user_names)
         with closing(sqlite3.connect(path)) as database:
             database.execute("VACUUM")
         return path.read_bytes()
 
 
-def settings_of(conn: Connection, settings: Settings) -> Settings:
-    """With those that a snapshot was made under, if the store is one."""
-    if not _is_snapshot(conn):
-        return settings
-    made_under = conn.execute(select(_SETTINGS)).one()._asdict()
-    kept: dict[str, Any] = {name: tuple(value) for name, value in made_under.items() if value}
-    return replace(settings, **kept)
-
-
 def require_runs(conn: Connection) -> None:
-    if _is_snapshot(conn):
+    if read_meta(conn, Meta.SNAPSHOT, bool):
         raise InputError("a snapshot holds no runs. Give --store the store that it was made from.")
-
-
-def _is_snapshot(conn: Connection) -> bool:
-    return conn.dialect.name == "sqlite" and inspect(conn).has_table(_SETTINGS.name)
 
 
 def _copy_datasets(source: Connection, target: Connection) -> None:
     """Copy the typed columns and the views. The graph and the reads bring their own names."""
     own = tables.datasets.c
-    find = _allowed(tables.datasets).where(own.fields.is_not(None) | own.digest.is_not(None))
+    find = _allowed(tables.datasets).where(
+        own.fields.is_not(None) | own.digest.is_not(None) | own.kind.in_(DEPENDENTS)
+    )
     _add(target, tables.datasets, source.execute(find).mappings())
 
 
@@ -134,62 +123,39 @@ def _copy_dags(source: Connection, target: Connection) -> None:
         )
 
 
-def _copy_unfinished(source: Connection, target: Connection) -> set[_Task]:
-    """The attempts that could hide a use, and those that make up for them. Runs are numbered.
-
-    Returns the tasks that have lost a row.
-    """
-    attempts, queries = tables.attempts, tables.queries
-    lacking = {each.id for each in unfinished_attempts(source, Scope(), None)}
-    lacking.update(source.scalars(select(queries.c.attempt_id).where(AWAITS_READS)))
-    tasks: set[_Task] = set()
-    states: list[Row] = []
-    for batch in batches(lacking):
-        find = select(attempts.c.dag_id, attempts.c.task_id).where(attempts.c.id.in_(batch))
-        tasks.update(source.execute(find).tuples())
-        find_states = _allowed(queries).where(queries.c.attempt_id.in_(batch)).distinct()
-        states += source.execute(find_states).mappings()
-
-    kept: dict[int, Row] = {}
-    last_run: dict[tuple[_Task, int], int] = defaultdict(int)
-    run = func.dense_rank().over(partition_by=attempts.c.dag_id, order_by=attempts.c.run_id)
-    find_all = (
-        _allowed(attempts).add_columns(run.label("run")).order_by(attempts.c.started_at.desc())
-    )
-    for row in source.execute(find_all.execution_options(yield_per=_BATCH)).mappings():
-        if (task := (row["dag_id"], row["task_id"])) not in tasks:
-            continue
-        if row["id"] in lacking:
-            kept[row["id"]] = row
-        # Whether a task ran again goes by both its time and its run's ID.
-        elif row["run"] > last_run[task, row["map_index"]]:
-            last_run[task, row["map_index"]] = row["run"]
-            kept[row["id"]] = row
-
-    gaps = set(source.scalars(select(attempts.c.id).where(attempts.c.gap > "")))
-    rows = (
-        {name: row[name] for name in ALLOWED[attempts].split()}
-        | {"run_id": f"{row['run']:09}", "try_number": id_, "gap": "?" * (id_ in gaps)}
-        for id_, row in kept.items()
-    )
-    _add(target, attempts, rows)
-    times = dict.fromkeys(("started_at", "ended_at"), UNKNOWN_TIME)
-    _add(target, queries, ({**row, **times, "query_id": str(n)} for n, row in enumerate(states)))
-    expired = (kept[row["attempt_id"]] for row in states if row["state"] == QueryState.EXPIRED)
-    return {(row["dag_id"], row["task_id"]) for row in expired}
+def _copy_gaps(source: Connection, target: Connection, settings: Settings) -> None:
+    """Store what production would work out from its runs. Query IDs and paths stay behind."""
+    view = VisibleGraph(source, None)
+    days = list_days(source)
+    for account in {"", *(own.account for own in days), *(a.key for a in list_accounts(source))}:
+        gaps = stored_gaps(source, account)
+        gaps += gaps_in_runs(Record(view, account, len(days) or 1))
+        unreadable = enumerate(unreadable_writes(source, account))
+        gaps += (Gap(GapKind.UNREADABLE, str(n), write.started_at) for n, write in unreadable)
+        if not patterns_in((), settings):
+            gaps = [gap for gap in gaps if gap.kind is not GapKind.PATTERNS_UNKNOWN]
+        save_gaps(target, account, map(_without_paths, gaps))
+        # CI has no airflow.cfg to say what production leaves out now.
+        note_patterns(target, account, settings, [datetime.now(UTC).date()])
 
 
-def _copy_unreadable_writes(source: Connection, target: Connection) -> None:
-    """So that answers still warn of them. Their query IDs and errors stay behind."""
-    table = tables.fetched_writes
-    rows = source.execute(_allowed(table).where(table.c.problem > "")).mappings()
-    _add(target, table, ({**r, "query_id": str(n), "problem": "?"} for n, r in enumerate(rows)))
+def _without_paths(gap: Gap) -> Gap:
+    return replace(gap, names=frozenset(Column(bucket_of(n.dataset), n.name) for n in gap.names))
 
 
-def _copy_graph(
-    source: Connection, target: Connection, unsure: set[_Task], user_names: bool
-) -> None:
-    writers, observations = _needed_writes(source, unsure)
+def _copy_accesses(source: Connection, target: Connection, user_names: bool) -> None:
+    by_account: dict[str, list[Seen]] = defaultdict(list)
+    for account, seen in every_access(source):
+        access = seen.access
+        by = access.by if user_names else replace(access.by, user="")
+        access = replace(access, other=access.other and bucket_of(access.other), by=by)
+        by_account[account].append(replace(seen, access=access))
+    for account, every in by_account.items():
+        save_accesses(target, account, every)
+
+
+def _copy_graph(source: Connection, target: Connection, user_names: bool) -> None:
+    writers, observations = _needed_writes(source)
     owned = read_flows(source, {writer["flow_id"] for writer in writers})
     graphs = {account: GraphWriter(account) for account, _ in owned.values()}
     rows, numbers = [], {}
@@ -228,12 +194,8 @@ def _route_by_bucket(stored: bytes) -> bytes:
     return msgspec.msgpack.encode(Route(skipped, only))
 
 
-def _needed_writes(source: Connection, unsure: set[_Task]) -> tuple[list[Row], list[Row]]:
-    """The writers of all that is not retired, each with its first and last observation.
-
-    Retired ones stay where a verdict rests on them: they show what the ``unsure`` tasks may have
-    read, and that a table which has changed since the last day of reads is not a new one.
-    """
+def _needed_writes(source: Connection) -> tuple[list[Row], list[Row]]:
+    """Return the writers of all that is current or cut short, and their first and last writes."""
     own = tables.observations.c
     ends = select(own.writer_id, func.min(own.at).label("first"), func.max(own.at).label("last"))
     span = ends.group_by(own.writer_id).subquery()
@@ -253,20 +215,7 @@ def _needed_writes(source: Connection, unsure: set[_Task]) -> tuple[list[Row], l
         at = last[writer["id"]]
         return any(at >= replaced_at.get(dataset_id(account, fed), at) for fed in summary.fed)
 
-    first = {row["writer_id"]: row["at"].date() for row in reversed(observations)}
-    read_until = {day.account: day.day for day in list_days(source) if day.is_whole}
-    changed = {
-        row["target_id"]
-        for row in writers
-        if first[row["id"]] > read_until.get(summaries[row["flow_id"]][0], date.max)
-    }
-    needed = {
-        row["id"]: row
-        for row in writers
-        if is_current(row)
-        or row["target_id"] in changed
-        or (row["dag_id"], row["task_id"]) in unsure
-    }
+    needed = {row["id"]: row for row in writers if is_current(row) or row["incomplete"]}
     return list(needed.values()), [row for row in observations if row["writer_id"] in needed]
 
 

@@ -17,7 +17,7 @@ from airflow_snowlineage.catalog.answers import (
     each_task_once,
     task_name,
 )
-from airflow_snowlineage.catalog.gaps import cover
+from airflow_snowlineage.catalog.coverage import cover
 from airflow_snowlineage.catalog.graph import (
     StoredEdge,
     VisibleGraph,

@@ -16,6 +16,7 @@ from airflow_snowlineage.cli.options import say, tell
 from airflow_snowlineage.errors import InputError
 from airflow_snowlineage.history import sql
 from airflow_snowlineage.history.tags import POLICIES_SQL, TAGS_SQL
+from airflow_snowlineage.history.views import DEPENDENCIES
 from airflow_snowlineage.lineage import graph as graphs
 from airflow_snowlineage.lineage.lookup import GraphNames, resolve_all
 from airflow_snowlineage.lineage.model import Graph, Sources, Write, resolve_name
@@ -30,7 +31,9 @@ if TYPE_CHECKING:
 @click.command()
 @click.argument(
     "what",
-    type=click.Choice(["rows", "views", "columns", "tags", "policies"], case_sensitive=False),
+    type=click.Choice(
+        ["rows", "views", "columns", "dependencies", "tags", "policies"], case_sensitive=False
+    ),
     default="rows",
 )
 @click.option(
@@ -45,9 +48,9 @@ def query(what: str, days: int, reads: bool) -> None:
     """Print the SQL that exports what `convert` and `load` read.
 
     `rows`, the default, is ACCESS_HISTORY. It needs the database role SNOWFLAKE.GOVERNANCE_VIEWER,
-    as do `tags` and `policies`, which are for load's --tags and --policies. `views` and `columns`
-    are for --views and --columns; they need SNOWFLAKE.OBJECT_VIEWER. Run the SQL in Snowsight and
-    download the result, or pipe it.
+    as do `tags` and `policies`, which are for load's --tags and --policies. `views`, `columns` and
+    `dependencies` are for the options of those names; they need SNOWFLAKE.OBJECT_VIEWER. Run the
+    SQL in Snowsight and download the result, or pipe it.
 
     \b
     Example:
@@ -59,6 +62,7 @@ def query(what: str, days: int, reads: bool) -> None:
         "rows": sql.export_rows(days, reads=reads),
         "views": sql.export_views(days),
         "columns": sql.export_columns(days),
+        "dependencies": DEPENDENCIES.text,
         "tags": TAGS_SQL,
         "policies": POLICIES_SQL,
     }

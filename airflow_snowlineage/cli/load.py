@@ -11,6 +11,7 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -20,19 +21,34 @@ from airflow_snowlineage.cli.inputs import Inputs, encoding_option, format_optio
 from airflow_snowlineage.cli.options import tell
 from airflow_snowlineage.cli.stores import opened_store, store_option
 from airflow_snowlineage.collect.ingest import load_rows, tagged_readers
-from airflow_snowlineage.collect.metadata import save_definitions
+from airflow_snowlineage.collect.metadata import save_definitions, save_dependencies
 from airflow_snowlineage.collect.reads import save_exported_reads
 from airflow_snowlineage.collect.settle import settle_ready
 from airflow_snowlineage.errors import InputError
-from airflow_snowlineage.exports.reader import Export, open_export, read_policies, read_tags
+from airflow_snowlineage.exports.reader import (
+    Export,
+    open_export,
+    read_dependencies,
+    read_policies,
+    read_tags,
+)
 from airflow_snowlineage.exports.text import Text, lines_of
 from airflow_snowlineage.lineage.model import name_of
-from airflow_snowlineage.lineage.usage import ReadSums
+from airflow_snowlineage.lineage.usage import ReadSums, Tag
 from airflow_snowlineage.lineage.views import Views
 from airflow_snowlineage.settings import Settings
-from airflow_snowlineage.store.accounts import key_for, keys_named, list_accounts, update_account
+from airflow_snowlineage.store.accounts import (
+    Covers,
+    Span,
+    key_for,
+    keys_named,
+    list_accounts,
+    replace_coverage,
+    update_account,
+)
 from airflow_snowlineage.store.database import Store
 from airflow_snowlineage.store.datasets import POLICIES, TAGS, Copy, save_copy
+from airflow_snowlineage.store.gaps import Gap, GapKind, close_gaps, save_gaps
 from airflow_snowlineage.store.records import MARKER, AttemptKey, account_key, reports_in
 from airflow_snowlineage.store.tasks import record
 
@@ -57,6 +73,12 @@ _TELLING_LINES = 10
     "--columns", "columns_file", metavar="FILE", help="An export of ACCOUNT_USAGE.COLUMNS."
 )
 @click.option(
+    "--dependencies",
+    "dependencies_file",
+    metavar="FILE",
+    help="An export of ACCOUNT_USAGE.OBJECT_DEPENDENCIES.",
+)
+@click.option(
     "--tags", "tags_file", metavar="FILE", help="An export of ACCOUNT_USAGE.TAG_REFERENCES."
 )
 @click.option(
@@ -73,6 +95,7 @@ def load(
     account: str | None,
     views_file: str | None,
     columns_file: str | None,
+    dependencies_file: str | None,
     tags_file: str | None,
     policies_file: str | None,
     input_format: str | None,
@@ -91,7 +114,8 @@ def load(
     Example:
       snowlineage load access_history.csv --account myorg-myaccount
     """
-    if not (files or views_file or tags_file or policies_file):
+    has_metadata = views_file or dependencies_file or tags_file or policies_file
+    if not (files or has_metadata):
         raise click.MissingParameter(param_hint="'FILE...'", param_type="argument")
     with ExitStack() as stack:
         # Rows make millions of objects and no cycles, and looking for cycles would take a third.
@@ -107,35 +131,21 @@ def load(
 
         damaged = sum(_load_log(store, name, encoding) for name in logs)
         inputs = Inputs(exports, input_format, encoding)
-        has_rows = exports or views_file or tags_file or policies_file
+        has_rows = exports or has_metadata
         key = _account(store, account) if has_rows else ""
         _load_tags(store, key, inputs, tags_file, policies_file)
+        lost_before = inputs.rows_lost
         views = inputs.views(views_file, columns_file) if has_rows else None
+        has_every_view = inputs.rows_lost == lost_before
+        if views_file and not has_every_view:
+            with store.writing(alone=True) as conn:
+                save_gaps(conn, key, [Gap(GapKind.LOST_VIEWS)])
         if exports:
-            sums = ReadSums(tagged_readers(store, key, settings))
-            lost_before = inputs.rows_lost
-            result = load_rows(store, inputs.rows(sums), key, settings, views)
-            missing = sorted(sums.lacks) + ["rows"] * (inputs.rows_lost > lost_before)
-            save_exported_reads(store, key, sums, settings, is_whole=not missing)
-            tell(
-                f"rows read: {result.rows:,}; writes or DDL among them: {result.changes:,}. "
-                "Each is stored once, however often it is loaded."
-            )
-            if sums.days:
-                meaning = (
-                    "Answers will take this input to hold every writer and reader from "
-                    f"{min(sums.days)} to {max(sums.days)}."
-                    if not missing
-                    else f"With {' and '.join(missing)} missing, this input gives no all-clear."
-                )
-                tell(f"queries that only read: {sums.queries:,}. {meaning}")
-            if result.timeless:
-                tell(
-                    f"rows with no QUERY_START_TIME: {result.timeless:,}. "
-                    "They count as older than all others."
-                )
+            _load_exports(store, key, inputs, views, settings)
         if views and views_file:
-            _load_views(store, key, views, settings)
+            _load_views(store, key, views, settings, is_whole=has_every_view)
+        if dependencies_file:
+            _load_dependencies(store, key, inputs, dependencies_file, settings)
     inputs.finish()
     if damaged:
         sys.exit(1)
@@ -168,14 +178,62 @@ def _account(store: Store, given: str | None) -> str:
     return key
 
 
-def _load_views(store: Store, account: str, views: Views, settings: Settings) -> None:
+def _load_exports(
+    store: Store, account: str, inputs: Inputs, views: Views | None, settings: Settings
+) -> None:
+    sums = ReadSums(tagged_readers(store, account, settings))
+    lost_before = inputs.rows_lost
+    result = load_rows(store, inputs.rows(sums), account, settings, views)
+    missing = sorted(sums.lacks) + ["rows"] * (inputs.rows_lost > lost_before)
+    days = save_exported_reads(store, account, sums, settings, is_whole=not missing)
+    tell(
+        f"rows read: {result.rows:,}; writes or DDL among them: {result.changes:,}. "
+        "Each is stored once, however often it is loaded."
+    )
+    if sums.spans:
+        if missing:
+            meaning = f"With {' and '.join(missing)} missing, this input gives no all-clear."
+        elif days:
+            meaning = (
+                "Answers will take this input to hold every writer and reader from "
+                f"{days[0]} to {days[-1]}."
+            )
+        else:
+            meaning = "This input spans no whole day, so it gives no all-clear."
+        tell(f"queries that only read: {sums.queries:,}. {meaning}")
+    if result.timeless:
+        tell(
+            f"rows with no QUERY_START_TIME: {result.timeless:,}. "
+            "They count as older than all others."
+        )
+
+
+def _load_dependencies(
+    store: Store, account: str, inputs: Inputs, name: str, settings: Settings
+) -> None:
+    lost_before, now = inputs.rows_lost, datetime.now(UTC)
+    rows = read_dependencies(inputs.export(name), inputs.report)
+    save_dependencies(store, account, rows, replace(settings, collect="account"), now)
+    if inputs.rows_lost == lost_before:
+        with store.writing(alone=True) as conn:
+            replace_coverage(conn, Covers.DEPENDENCIES, Span(account, now, now, from_file=True))
+    tell(f"dependencies: {len(rows):,}.")
+
+
+def _load_views(
+    store: Store, account: str, views: Views, settings: Settings, *, is_whole: bool
+) -> None:
     names = views.live()
     unparsed = save_definitions(store, account, views, names, settings, datetime.now(UTC))
+    if is_whole:
+        with store.writing(alone=True) as conn:
+            close_gaps(conn, account, GapKind.LOST_VIEWS)
     tell(f"views: {len(names):,}.")
     if unparsed:
         tell(
             f"views whose definition is missing or was not understood: {len(unparsed):,}, such as "
-            f"{name_of(unparsed[0])}. Their sources are unknown until a poll finds them."
+            f"{name_of(unparsed[0])}. Their sources are unknown until a poll finds them, or "
+            "you give --dependencies."
         )
 
 
@@ -187,10 +245,14 @@ def _load_tags(
         (policies_file, POLICIES, read_policies, "columns with a masking policy"),
     ):
         if name:
+            lost_before = inputs.rows_lost
             entries = read(inputs.export(name), inputs.report)
             with store.writing(alone=True) as conn:
                 save_copy(conn, Copy(account, view, datetime.now(UTC), from_file=True), entries)
-            tell(f"{noun}: {len(entries):,}. They replace those that the store had.")
+                if view == TAGS and inputs.rows_lost > lost_before:
+                    save_gaps(conn, account, [Gap(GapKind.LOST_TAGS)])
+            count = sum(not (isinstance(entry, Tag) and entry.ended) for entry in entries)
+            tell(f"{noun}: {count:,}. They replace those that the store had.")
 
 
 def _load_log(store: Store, name: str, encoding: str | None) -> int:

@@ -25,8 +25,8 @@ from airflow_snowlineage.catalog.catalog import (
     RERUN_EDGE_LIMIT,
     Catalog,
 )
-from airflow_snowlineage.catalog.gaps import DAYS
 from airflow_snowlineage.catalog.output.markdown import to_markdown
+from airflow_snowlineage.catalog.record import DAYS
 from airflow_snowlineage.catalog.words import parse_time
 from airflow_snowlineage.cli.options import (
     check_output,
@@ -71,7 +71,8 @@ days_option = click.option(
     default=DAYS,
     show_default=True,
     metavar="N",
-    help="Count the reads of this many of the last days that the store has.",
+    help="Look for a use in this many of the last days that the store has. An all-clear needs 32 "
+    "of them, or all if you give fewer.",
 )
 
 

@@ -10,6 +10,9 @@ import time
 from collections.abc import Collection, Iterable, Iterator
 from datetime import datetime, timedelta
 
+from sqlalchemy import Connection
+
+from airflow_snowlineage.collect.derive import day_of
 from airflow_snowlineage.collect.fetch import (
     FETCH_SIZE,
     Fetcher,
@@ -18,23 +21,35 @@ from airflow_snowlineage.collect.fetch import (
     nearby_groups,
 )
 from airflow_snowlineage.collect.ingest import ingest
+from airflow_snowlineage.collect.reads import sum_day
 from airflow_snowlineage.history import sql
 from airflow_snowlineage.history.faults import StandardEditionError
 from airflow_snowlineage.history.outcomes import Transaction
 from airflow_snowlineage.history.snowflake import Values
 from airflow_snowlineage.history.sql import Window
+from airflow_snowlineage.settings import Settings
 from airflow_snowlineage.store.accounts import (
+    Covers,
     FetchedWrite,
-    add_write_span,
+    add_span,
+    days_touched,
     forget_writes,
+    holes,
     known_writes,
+    list_coverage,
     note_writes,
     open_writes,
     read_account,
     update_account,
+    write_spans,
 )
 from airflow_snowlineage.store.database import Store, batches
+from airflow_snowlineage.store.gaps import note_patterns
+from airflow_snowlineage.store.statements import statement_counts
 
+_DAY = timedelta(days=1)
+_RECHECK_AFTER = timedelta(days=2)
+"""By default, Snowflake lets a statement run for this long."""
 _STEP = timedelta(hours=6)
 _CATCH_UP_SECONDS = 20 * 60
 """After an outage, a poll works for this long and leaves the rest to the next."""
@@ -63,6 +78,49 @@ def keep_up(store: Store, fetcher: Fetcher) -> int:
         if time.monotonic() > deadline:
             break
     return count
+
+
+def fill_a_hole(store: Store, fetcher: Fetcher) -> int:
+    """Fetch the newest day of the writes missing between a backfill and the polls."""
+    with store.reading() as conn:
+        missing = holes(write_spans(conn, fetcher.account))
+    oldest = fetcher.at - _kept_for(fetcher.settings)
+    if not missing or missing[-1].end <= oldest:
+        return 0
+    window = Window(max(missing[-1].start, missing[-1].end - _DAY, oldest), missing[-1].end)
+    count = _fetch_new(store, fetcher, None, window)
+    with store.writing(alone=True) as conn:
+        note_collected(conn, fetcher, window)
+    return count
+
+
+def recheck_a_day(store: Store, fetcher: Fetcher) -> int:
+    """Read a day a second time, for long queries and for rows that came after ``max_lag``."""
+    key, settings, now = fetcher.account, fetcher.settings, fetcher.at
+    with store.writing(alone=True) as conn:
+        if not (done := list_coverage(conn, Covers.RECHECKED, key)):
+            # The first poll sums the day before its own, so that is the first to recheck.
+            first = day_of(now - settings.max_lag) - _DAY
+            add_span(conn, Covers.RECHECKED, key, first - _DAY, first)
+            return 0
+    start = max(done[-1].end, day_of(now - _kept_for(settings)) + _DAY)
+    if now < start + _DAY + _RECHECK_AFTER:
+        return 0
+    count = _fetch_new(store, fetcher, None, Window(start, start + _DAY), again=True)
+    sum_day(store, fetcher.session, settings, start.date(), now)
+    with store.writing(alone=True) as conn:
+        add_span(conn, Covers.RECHECKED, key, start, start + _DAY)
+    return count
+
+
+def note_collected(conn: Connection, fetcher: Fetcher, window: Window) -> None:
+    """Record that the store has every write of this time that the patterns let in."""
+    note_patterns(conn, fetcher.account, fetcher.settings, days_touched(*window))
+    add_span(conn, Covers.WRITES, fetcher.account, *window)
+
+
+def _kept_for(settings: Settings) -> timedelta:
+    return min(timedelta(days=settings.retention_days) or sql.HISTORY_KEPT, sql.HISTORY_KEPT)
 
 
 def save_writes(store: Store, fetcher: Fetcher, fetched: FetchResult, *, send: bool) -> None:
@@ -101,13 +159,22 @@ def _unfinished(
 
 
 def _fetch_new(
-    store: Store, fetcher: Fetcher, query_ids: Collection[str] | None, window: Window
+    store: Store,
+    fetcher: Fetcher,
+    query_ids: Collection[str] | None,
+    window: Window,
+    *,
+    again: bool = False,
 ) -> int:
+    """``again`` is for a time so old that the notes of what was fetched have been deleted."""
     listed = list(
         fetcher.scan(lambda part: sql.list_writes(part, query_ids, fetcher.settings), window)
     )
     with store.reading() as conn:
         known = known_writes(conn, fetcher.account, (values["QUERY_ID"] for values in listed))
+        if again:
+            stored = statement_counts(conn, (values["QUERY_ID"] for values in listed))
+            listed = [own for own in listed if stored[own["QUERY_ID"]] < own["ROW_COUNT"]]
 
     def note(values: Values, open_since: datetime | None = None) -> FetchedWrite:
         return FetchedWrite(
@@ -152,14 +219,13 @@ def _note(store: Store, writes: Iterable[FetchedWrite]) -> None:
 
 
 def _move_watermark(store: Store, fetcher: Fetcher, start: datetime, end: datetime) -> None:
-    days = min(fetcher.settings.retention_days or sql.HISTORY_KEPT.days, sql.HISTORY_KEPT.days)
     with store.writing(alone=True) as conn:
         update_account(conn, fetcher.account, writes_until=end)
-        add_write_span(conn, fetcher.account, start, end)
+        note_collected(conn, fetcher, Window(start, end))
         forget_writes(
             conn,
             fetcher.account,
             done=end,
             still_open=end - sql.TRANSACTION_SPAN,
-            unreadable=end - timedelta(days=days),
+            unreadable=end - _kept_for(fetcher.settings),
         )

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, timedelta
 from typing import NamedTuple
 
-from airflow_snowlineage.collect.account_writes import save_writes
+from airflow_snowlineage.collect.account_writes import note_collected, save_writes
 from airflow_snowlineage.collect.fetch import WIDEST_SCAN, Fetcher, FetchResult
 from airflow_snowlineage.collect.ingest import credit_tags, ingest
 from airflow_snowlineage.collect.poll import identify, noting_faults, sources_for
@@ -19,8 +19,9 @@ from airflow_snowlineage.history.snowflake import Account, Session
 from airflow_snowlineage.history.sql import Window
 from airflow_snowlineage.lineage.model import Dataset
 from airflow_snowlineage.settings import Settings
-from airflow_snowlineage.store.accounts import Span, add_write_span, write_spans
+from airflow_snowlineage.store.accounts import Span, whole_days, write_spans
 from airflow_snowlineage.store.database import TERM, Store, lease
+from airflow_snowlineage.store.gaps import replace_patterns
 
 _FIRST_STEP = timedelta(hours=6)
 
@@ -104,6 +105,10 @@ def backfill(
             done += window.end - window.start
             yield Step(window, found.queries - before, done / total)
         catch_up(date.min)
+        if restart and settings.collects_account and not fetcher.problems:
+            with store.writing(alone=True) as conn:
+                days = whole_days([Span(account.key, *wanted)])
+                replace_patterns(conn, account.key, settings, days)
         found.warnings = list(dict.fromkeys(filter(None, [fetcher.warning, *fetcher.problems])))
 
 
@@ -121,7 +126,7 @@ def _save_window(store: Store, fetcher: Fetcher, window: Window, found: Found) -
     complete = min(fetcher.at, fetcher.session.clock()) - fetcher.settings.max_lag
     end = min(window.end, complete, fetcher.first_uncommitted or complete)
     with store.writing(alone=True) as conn:
-        add_write_span(conn, fetcher.account, window.start, end)
+        note_collected(conn, fetcher, Window(window.start, end))
 
 
 def _gaps(wanted: Window, spans: Sequence[Span]) -> list[Window]:

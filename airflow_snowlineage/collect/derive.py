@@ -6,17 +6,21 @@ come, so a poll replays a few hours, and only the observations that differ are w
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime, timedelta
 
 from sqlalchemy import Connection
 
 from airflow_snowlineage.collect.run_views import task_steps
-from airflow_snowlineage.lineage.replay import RULES_VERSION, add_late_write, replay
+from airflow_snowlineage.lineage.accesses import Seen, accesses_of, reader_of
+from airflow_snowlineage.lineage.replay import RULES_VERSION, add_late_write, former_column, replay
 from airflow_snowlineage.lineage.rewrite import size_of
 from airflow_snowlineage.lineage.state import Observation
+from airflow_snowlineage.lineage.usage import Reader
 from airflow_snowlineage.settings import Settings
 from airflow_snowlineage.store import derived, statements
+from airflow_snowlineage.store.accesses import save_accesses
 from airflow_snowlineage.store.database import Meta, Store, batches, read_meta, save_meta
 from airflow_snowlineage.store.derived import Checkpoint, ObservationRow
 from airflow_snowlineage.store.graph import FOREVER, was_written
@@ -78,6 +82,7 @@ class _Replay:
             newest = min(statements.newest_statement(conn) or since, datetime.now(UTC))
         self._start = restored_at or horizon or BEGINNING
         self._hourly_from = newest - min(_HOURLY_FOR, newest - BEGINNING)
+        self._accesses = _Accesses()
         self._shapes: set[int] = set()
         self._edges = 0
 
@@ -94,6 +99,7 @@ class _Replay:
                     conn, self._start, None if is_last else end, rows
                 )
             _save(store, self._checkpoint, new, gone)
+            self._accesses.save(store)
             if end > self._start and (is_last or end == self._period_of(end)):
                 state = self._checkpoint.encode()
                 with store.writing(alone=True) as conn:
@@ -130,6 +136,7 @@ class _Replay:
         if stored.shape_id not in self._shapes:
             self._shapes.add(stored.shape_id)
             self._edges += size_of(stored.statement.shape.flows)
+        self._accesses.add(stored, former_column(account.state, stored.statement))
         seen = replay(account.state, stored.statement, stored.writer, self._patterns)
         return list(map(account.graph.row_of, seen))
 
@@ -152,6 +159,32 @@ class _Replay:
             is_on_the_hour = at == at.replace(minute=0, second=0, microsecond=0)
             if at != day_of(at) and not (is_on_the_hour and at >= self._hourly_from):
                 yield at
+
+
+class _Accesses:
+    """Gathers when each writer ran each shape, so that a repeat costs next to nothing."""
+
+    def __init__(self) -> None:
+        self._runs: dict[tuple[int, Reader, str | None], tuple[Stored, datetime]] = {}
+
+    def add(self, stored: Stored, former_column: str | None = None) -> None:
+        """Call it in the order of time."""
+        key = stored.shape_id, reader_of(stored.writer), former_column
+        known = self._runs.get(key)
+        self._runs[key] = known[0] if known else stored, stored.statement.moment[0]
+
+    def save(self, store: Store) -> None:
+        by_account: dict[str, list[Seen]] = defaultdict(list)
+        for (_, by, column), (first, last) in self._runs.items():
+            by_account[first.account] += (
+                Seen(access, first.statement.moment[0], last)
+                for access in accesses_of(first.statement.shape, by, column)
+            )
+        self._runs.clear()
+        for account, seen in by_account.items():
+            for some in batches(seen, _ROWS_AT_ONCE):
+                with store.writing(alone=True) as conn:
+                    save_accesses(conn, account, some)
 
 
 def _save(
@@ -187,6 +220,10 @@ def _add_late_statements(store: Store, settings: Settings, horizon: datetime) ->
                     add_late_write(account.state, seen)
                     rows.append(account.graph.row_of(seen))
     if late:
+        accesses = _Accesses()
+        for stored in sorted(late, key=lambda one: one.statement.moment):
+            accesses.add(stored)
+        accesses.save(store)
         _save(store, checkpoint, (), ())
         state = checkpoint.encode()
         with store.writing(alone=True) as conn:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import fields
 from datetime import UTC, datetime, timedelta
 from difflib import get_close_matches
 from enum import StrEnum
+from itertools import pairwise
 from textwrap import indent
 
 from msgspec import Struct
@@ -21,6 +23,7 @@ from airflow_snowlineage.settings import SECTION, Settings
 from airflow_snowlineage.store import outbox
 from airflow_snowlineage.store.accounts import (
     StoredAccount,
+    holes,
     list_accounts,
     unreadable_writes,
     update_account,
@@ -28,6 +31,7 @@ from airflow_snowlineage.store.accounts import (
 )
 from airflow_snowlineage.store.database import Store, is_held
 from airflow_snowlineage.store.migrations import known_versions
+from airflow_snowlineage.store.reads import list_days
 from airflow_snowlineage.store.records import WAITING, QueryState, Scope
 from airflow_snowlineage.store.tables import attempts, leases, queries
 from airflow_snowlineage.store.tasks import progress
@@ -177,13 +181,37 @@ def _problems(
     ):
         yield "The last poll did not finish. If its process was killed, check its memory limit."
     yield from (stored.problems or "").splitlines()
-    for problem, count, query_id in unreadable_writes(conn, stored.key)[:_MAX_REASONS]:
-        yield f"Writes that could not be read: {count:,}, such as query {query_id}: {problem}"
+    unreadable = sorted(unreadable_writes(conn, stored.key), key=lambda write: write.query_id)
+    examples = {write.problem: write.query_id for write in unreadable}
+    for problem, count in Counter(write.problem for write in unreadable).most_common(_MAX_REASONS):
+        example = f"such as query {examples[problem]}"
+        yield f"Writes that could not be read: {count:,}, {example}: {problem}"
+    yield from _holes(conn, stored.key, settings, now)
     if settings.collects_account and stored.writes_until:
         behind = now - settings.max_lag - stored.writes_until
         if behind > 2 * settings.poll_interval + CLOCK_SLACK:
             hours = behind / timedelta(hours=1)
             yield f"Collecting the writes from outside Airflow is {hours:,.0f} hours behind."
+
+
+def _holes(conn: Connection, account: str, settings: Settings, now: datetime) -> Iterator[str]:
+    """Name the times, between others that are covered, for which writers or readers are missing."""
+    if not settings.collects_account:
+        return
+    oldest = now - (timedelta(days=settings.retention_days) or sql.HISTORY_KEPT)
+    missing = [
+        f"The writes from {hole.start:%Y-%m-%d %H:%M} to {hole.end:%Y-%m-%d %H:%M} UTC"
+        for hole in holes(write_spans(conn, account))
+        if hole.end > oldest
+    ]
+    summed = [own.day for own in list_days(conn, account) if own.is_summed]
+    missing += (
+        f"The reads of the days between {before} and {after}"
+        for before, after in pairwise(summed)
+        if (after - before).days > 1 and after > oldest.date()
+    )
+    for what in missing[-_MAX_REASONS:]:
+        yield f"{what} are missing. Each poll fetches some, and `snowlineage backfill` fetches all."
 
 
 _ON_ONE_MACHINE = ("LocalExecutor", "SequentialExecutor", "DebugExecutor")
@@ -240,6 +268,13 @@ def check_store(store: Store, settings: Settings, now: datetime | None = None) -
     yield Finding("store", Level.OK, f"{store}, format {known_versions()[-1]}, is writable")
 
     status = read_status(store, settings, now)
+    with store.reading() as conn:
+        missing = [
+            f"{own.account}: {hole}"
+            for own in status.accounts
+            for hole in _holes(conn, own.account, settings, now or datetime.now(UTC))
+        ]
+    yield from (Finding("coverage", Level.WARN, hole) for hole in missing)
     allowed = settings.max_lag + 2 * settings.poll_interval + _COLLECTOR_SILENCE
     if status.oldest_pending and status.lag_seconds > allowed.total_seconds():
         yield Finding(

@@ -38,6 +38,7 @@ from airflow_snowlineage.lineage.statements import Shape, Statement, encode_shap
 from airflow_snowlineage.lineage.usage import MaskingPolicy, Tag
 from airflow_snowlineage.lineage.views import Definition, Views, is_vague
 from airflow_snowlineage.settings import Settings
+from airflow_snowlineage.store.accounts import Covers, Span, list_coverage, replace_coverage
 from airflow_snowlineage.store.database import Store, batches
 from airflow_snowlineage.store.datasets import (
     POLICIES,
@@ -47,7 +48,7 @@ from airflow_snowlineage.store.datasets import (
     digest_of,
     forget_views,
     hex_digest,
-    is_dynamic,
+    is_dependent,
     known_views,
     list_copies,
     mark_checked,
@@ -56,6 +57,7 @@ from airflow_snowlineage.store.datasets import (
     save_views,
     want_views,
 )
+from airflow_snowlineage.store.gaps import GapKind, close_gaps
 from airflow_snowlineage.store.statements import save_statements
 from airflow_snowlineage.store.tables import DEFINITION_PREFIX
 
@@ -97,6 +99,9 @@ def fetch_definitions(store: Store, session: Session, settings: Settings, now: d
             with store.writing(alone=True) as conn:
                 save_views(conn, account, unlisted)
                 forget_views(conn, account, scratch)
+        if everything:
+            with store.writing(alone=True) as conn:
+                close_gaps(conn, account, GapKind.LOST_VIEWS)
         asked |= names | listed.keys()
         if not asked:
             return
@@ -143,16 +148,31 @@ def save_definitions(
 
 
 def fetch_dependencies(store: Store, session: Session, settings: Settings, now: datetime) -> None:
-    """Link dynamic tables, and views whose text is no help, to the whole objects that they name."""
     account = session.account.key
     with store.reading() as conn:
         known = known_views(conn, account)
-    if not _dependencies_are_due(known.values(), settings, now):
-        return
-    found = _by_object(session.stream(DEPENDENCIES, needs=OBJECT_ROLE))
+        copies = list_coverage(conn, Covers.DEPENDENCIES, account)
+    if _dependencies_are_due(known.values(), copies, settings, now):
+        rows = session.stream(DEPENDENCIES, needs=OBJECT_ROLE)
+        named = save_dependencies(store, account, rows, settings, now)
+        # With their columns on record, a question about one finds the edges of its whole table.
+        fields = _fields(Views(columns=_rows(session, sql.columns, named, now)), named)
+        with store.writing(alone=True) as conn:
+            save_fields(conn, account, fields)
+            if settings.collects_account:
+                replace_coverage(conn, Covers.DEPENDENCIES, Span(account, now, now))
+
+
+def save_dependencies(
+    store: Store, account: str, rows: Iterable[Values], settings: Settings, now: datetime
+) -> set[Dataset]:
+    """Link the objects whose text is no help to those that they stand on. Return both."""
+    found = _by_object(rows)
+    with store.reading() as conn:
+        known = known_views(conn, account)
 
     def is_wanted(name: Dataset) -> bool:
-        if is_dynamic(found[name].flow):
+        if is_dependent(found[name].flow):
             return name in known or (
                 settings.collects_account and settings.wants_object(name.parts)
             )
@@ -169,7 +189,7 @@ def fetch_dependencies(store: Store, session: Session, settings: Settings, now: 
             at = max(now - settings.max_lag, (before.changed_at or UNKNOWN_TIME) + _MOMENT)
             new.append(_statement(replace(found[name], at=at)))
         beneath = {edge.source.dataset for edge in flow.edges} - noted.keys()
-        waiting += (each for each in beneath if each in found and is_dynamic(found[each].flow))
+        waiting += (each for each in beneath if each in found and is_dependent(found[each].flow))
     # Neither VIEWS nor this view has them, long after they were named.
     gone = [
         name
@@ -177,23 +197,23 @@ def fetch_dependencies(store: Store, session: Session, settings: Settings, now: 
         if not (name in found or each.table_id)
         and (each.unparsed_at or now) + settings.max_lag < now
     ]
-    # With their columns on record, a question about one finds the edges of its whole table.
-    named = _named(flow for each in new for flow in each.shape.flows)
-    fields = _fields(Views(columns=_rows(session, sql.columns, named, now)), named)
     with store.writing(alone=True) as conn:
-        save_fields(conn, account, fields)
         save_statements(conn, account, new, send=False)
         save_views(conn, account, noted)
         want_views(conn, account, (kind for name in noted for kind in found[name].flow.kinds))
         forget_views(conn, account, gone)
         mark_checked(conn, account, now)
+    return _named(flow for each in new for flow in each.shape.flows)
 
 
-def _dependencies_are_due(known: Collection[KnownView], settings: Settings, now: datetime) -> bool:
+def _dependencies_are_due(
+    known: Collection[KnownView], copies: Iterable[Span], settings: Settings, now: datetime
+) -> bool:
     unparsed = [each.unparsed_at for each in known if each.unparsed_at]
     if not (unparsed or settings.collects_account):
         return False
-    last = max(filter(None, (each.checked_at for each in known)), default=None)
+    times = [*(each.checked_at for each in known), *(c.end for c in copies if not c.from_file)]
+    last = max(filter(None, times), default=None)
     if last is None or abs(now - last) >= _DEPENDENCIES_EVERY:
         return True
     return any(last <= since + settings.max_lag for since in unparsed)
@@ -243,7 +263,7 @@ def _by_object(rows: Iterable[Values]) -> Mapping[Dataset, Definition]:
     sources = defaultdict(set)
     for row in rows:
         target, source = _end(row, "REFERENCING"), _end(row, "REFERENCED")
-        sources[target, object_id(row["REFERENCING_OBJECT_ID"])].add(source)
+        sources[target, object_id(row.get("REFERENCING_OBJECT_ID"))].add(source)
     found = {}
     for (target, table_id), own in sorted(sources.items()):  # Of two namesakes, the newer wins.
         whole = Column(target[0], WHOLE)
@@ -254,7 +274,7 @@ def _by_object(rows: Iterable[Values]) -> Mapping[Dataset, Definition]:
 
 
 def _end(row: Values, side: str) -> tuple[Dataset, str]:
-    parts = (row[f"{side}_{part}"] or "" for part in ("DATABASE", "SCHEMA", "OBJECT_NAME"))
+    parts = (row.get(f"{side}_{part}") or "" for part in ("DATABASE", "SCHEMA", "OBJECT_NAME"))
     return identify(spell_parts(tuple(parts)), row[f"{side}_OBJECT_DOMAIN"])[:2]
 
 

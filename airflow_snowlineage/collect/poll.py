@@ -13,7 +13,12 @@ from msgspec import Struct
 from msgspec.structs import replace
 from sqlalchemy import Connection
 
-from airflow_snowlineage.collect.account_writes import keep_up, note_fetched
+from airflow_snowlineage.collect.account_writes import (
+    fill_a_hole,
+    keep_up,
+    note_fetched,
+    recheck_a_day,
+)
 from airflow_snowlineage.collect.fetch import CLOCK_SLACK, FETCH_SIZE, Fetcher, FetchResult
 from airflow_snowlineage.collect.ingest import find_tagged_tasks, ingest
 from airflow_snowlineage.collect.metadata import (
@@ -86,7 +91,7 @@ SOURCES: tuple[Source, ...] = (
     ),
     Source("views", ("VIEWS", "COLUMNS"), OBJECT_ROLE, fetch_definitions, account_only=False),
     Source(
-        "the sources of dynamic tables",
+        "the sources of dynamic tables and streams",
         ("OBJECT_DEPENDENCIES",),
         OBJECT_ROLE,
         fetch_dependencies,
@@ -277,6 +282,9 @@ class _Poll:
         if settings.collects_account:
             with noting_faults("the writes from outside Airflow", fetcher.problems):
                 self._other_writes = keep_up(store, fetcher)
+                self._other_writes += fill_a_hole(store, fetcher)
+            with noting_faults("the rows that came late", fetcher.problems):
+                self._other_writes += recheck_a_day(store, fetcher)
         with noting_faults("full column lists", fetcher.problems):
             with store.reading() as conn:
                 wanted = wanted_fields(conn, self._key)

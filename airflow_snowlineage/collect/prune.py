@@ -12,6 +12,7 @@ from airflow_snowlineage.collect.derive import LEASE, day_of, rules_have_changed
 from airflow_snowlineage.collect.reads import prune_reads
 from airflow_snowlineage.settings import Settings
 from airflow_snowlineage.store import outbox
+from airflow_snowlineage.store.accesses import forget_accesses
 from airflow_snowlineage.store.database import Meta, Store, batches, lease, save_meta, work_since
 from airflow_snowlineage.store.derived import (
     dags_observed,
@@ -19,6 +20,7 @@ from airflow_snowlineage.store.derived import (
     next_observed,
     thin_day,
 )
+from airflow_snowlineage.store.gaps import forget_gaps
 from airflow_snowlineage.store.runs import forget_runs
 from airflow_snowlineage.store.statements import delete_unused_shapes, read_horizon
 from airflow_snowlineage.store.tables import attempts, queries, statements, writes
@@ -74,6 +76,8 @@ def prune(
                 conn.execute(delete(statements).where(statements.c.id.in_(ids)))
         with store.writing(alone=True) as conn:
             delete_unused_shapes(conn)
+            forget_accesses(conn, before)
+            forget_gaps(conn, before)
             outbox.forget_runs_with_no_task(conn, before)
     return PruneResult(attempt_count, query_count, days_of_reads)
 

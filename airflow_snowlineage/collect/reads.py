@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from datetime import UTC, date, datetime, time, timedelta
 from functools import partial
+from itertools import chain, islice
 
 from msgspec.structs import replace
 
@@ -16,15 +17,27 @@ from airflow_snowlineage.history import reads, sql
 from airflow_snowlineage.history.faults import QueryTimeoutError
 from airflow_snowlineage.history.snowflake import Session, Values
 from airflow_snowlineage.history.sql import HISTORY_KEPT, Window
+from airflow_snowlineage.lineage.model import parse_name
 from airflow_snowlineage.lineage.rows import parse_row
 from airflow_snowlineage.lineage.usage import Reading, ReadSums
 from airflow_snowlineage.settings import Settings
-from airflow_snowlineage.store.accounts import read_account, trusted_users
+from airflow_snowlineage.store.accounts import (
+    Covers,
+    Span,
+    add_span,
+    days_touched,
+    list_coverage,
+    read_account,
+    trusted_users,
+    whole_days,
+)
 from airflow_snowlineage.store.database import Store, batches
 from airflow_snowlineage.store.datasets import want_views
+from airflow_snowlineage.store.gaps import note_patterns, patterns_in, replace_patterns, stored_gaps
 from airflow_snowlineage.store.reads import (
     PackedReads,
     ReadDay,
+    cover_days,
     delete_reads,
     forget_unnamed,
     list_days,
@@ -36,17 +49,18 @@ from airflow_snowlineage.store.records import key_in
 
 _DAY = timedelta(days=1)
 _DAYS_A_POLL = 3
+_BETWEEN_FILES = timedelta(hours=1)
 _NARROWEST = timedelta(minutes=45)
 
 
 def sum_due_days(store: Store, session: Session, settings: Settings, now: datetime) -> None:
-    """Sum the days that have ended since the last one summed. The first poll sums one day."""
+    """Sum the days that have ended, and any hole among those summed. The first poll sums one."""
     now = min(now, session.clock())
     last = _last_whole_day(settings, now)
     done = _summed_days(store, session)
-    first = max(max(done) + _DAY if done else last, _oldest_kept(settings, now))
-    for day in _days(first, last)[:_DAYS_A_POLL]:
-        _sum_day(store, session, settings, day, now)
+    first = max(min(done, default=last), _oldest_kept(settings, now))
+    for day in [day for day in reversed(_days(first, last)) if day not in done][:_DAYS_A_POLL]:
+        sum_day(store, session, settings, day, now)
 
 
 def sum_days(
@@ -64,22 +78,50 @@ def sum_days(
     now = min(now, session.clock())
     for day in reversed(_days(max(first, _oldest_kept(settings, now)), last)):
         if day not in done:
-            _sum_day(store, session, settings, day, now)
+            sum_day(store, session, settings, day, now)
             yield day
 
 
 def save_exported_reads(
     store: Store, account: str, sums: ReadSums, settings: Settings, *, is_whole: bool = True
-) -> None:
-    """:param is_whole: False if reads may be missing. The rest count, but no day is covered."""
+) -> list[date]:
+    """Return the days that are now covered, of those that the files touch.
+
+    :param is_whole: False if reads may be missing. The rest count, but no day is covered.
+    """
     by_day: dict[date, list[Reading]] = defaultdict(list)
     for reading in _kept(sums, settings):
         by_day[reading.day].append(reading)
-    for day in sorted(sums.days):
-        _save(store, ReadDay(account, day, is_whole, from_file=True), by_day[day])
-    if account and sums.days and is_whole:
-        with store.writing(alone=True) as conn:
-            forget_unnamed(conn, sums.days)
+    touched = sorted({d for a, b in sums.spans for d in days_touched(a, b + time.resolution)})
+    # The export was made before now, and rows were then still to come for its last hours.
+    complete = datetime.now(UTC) - settings.max_lag
+    spans = [Span(account, start, min(end, complete)) for start, end in _joined(sums.spans)]
+    spans *= is_whole
+    with store.writing(alone=True) as conn:
+        note_patterns(conn, account, settings, touched)
+    for day in touched:
+        _save(store, ReadDay(account, day, False, from_file=True), by_day[day])
+    with store.writing(alone=True) as conn:
+        for _, start, end, _ in spans:
+            add_span(conn, Covers.EXPORTS, account, start, end)
+        exported = list_coverage(conn, Covers.EXPORTS, account) if spans else []
+        covered = sorted(whole_days(exported).intersection(touched))
+        cover_days(conn, account, covered)
+        replace_patterns(conn, account, settings, whole_days(spans))
+        if account and is_whole:
+            forget_unnamed(conn, touched)
+    return covered
+
+
+def _joined(spans: Iterable[tuple[datetime, datetime]]) -> list[tuple[datetime, datetime]]:
+    """One export may come in several files, each beginning about where another ends."""
+    joined: list[tuple[datetime, datetime]] = []
+    for start, end in sorted(spans):
+        if joined and start <= joined[-1][1] + _BETWEEN_FILES:
+            joined[-1] = joined[-1][0], max(end, joined[-1][1])
+        else:
+            joined.append((start, end))
+    return joined
 
 
 def prune_reads(store: Store, before: date, *, dry_run: bool = False) -> int:
@@ -92,29 +134,40 @@ def prune_reads(store: Store, before: date, *, dry_run: bool = False) -> int:
     return len(old)
 
 
-def _sum_day(store: Store, session: Session, settings: Settings, day: date, now: datetime) -> None:
-    start = datetime.combine(day, time(), UTC)
-    with store.reading() as conn:
-        trusted = trusted_users(conn, session.account.key, settings)
-    readings = _kept(_fetch(session, Window(start, start + _DAY), settings, trusted), settings)
-    is_whole = day <= _last_whole_day(settings, now)
-    _save(store, ReadDay(session.account.key, day, is_whole), readings)
+def sum_day(store: Store, session: Session, settings: Settings, day: date, now: datetime) -> None:
+    account, start = session.account.key, datetime.combine(day, time(), UTC)
+    with store.writing(alone=True) as conn:
+        trusted = trusted_users(conn, account, settings)
+        note_patterns(conn, account, settings, [day])
+        patterns = patterns_in((g for g in stored_gaps(conn, account) if g.at == start), settings)
+    rows = _fetch(session, Window(start, start + _DAY), settings, with_writes=bool(patterns))
+    counted = (row for row in rows if _counts_as_a_read(row["WRITTEN_NAME"], patterns))
+    readings = _kept(filter(None, (_reading(row, trusted) for row in counted)), settings)
+    _save(store, ReadDay(account, day, day <= _last_whole_day(settings, now)), readings)
+
+
+def _counts_as_a_read(written: str | None, patterns: Iterable[Settings]) -> bool:
+    """A write into what the patterns leave out is not stored, so only the sums show its sources."""
+    if written is None:
+        return True
+    return "://" not in written and not all(p.wants_object(parse_name(written)) for p in patterns)
 
 
 def _fetch(
-    session: Session, window: Window, settings: Settings, trusted: Collection[str]
-) -> list[Reading]:
+    session: Session, window: Window, settings: Settings, *, with_writes: bool
+) -> Iterator[Values]:
     """A window that times out is halved. Each query is in one half, so the counts add up."""
     try:
-        rows = session.stream(reads.sums(window, settings))
-        return list(filter(None, (_reading(values, trusted) for values in rows)))
+        rows = iter(session.stream(reads.sums(window, settings, with_writes=with_writes)))
+        first = list(islice(rows, 1))  # The statement has ended by the time that a row comes.
     except QueryTimeoutError:
-        half = (window.end - window.start) / 2
-        if half < _NARROWEST:
+        middle = window.start + (window.end - window.start) / 2
+        if middle - window.start < _NARROWEST:
             raise
-    middle = window.start + half
-    earlier = _fetch(session, Window(window.start, middle), settings, trusted)
-    return earlier + _fetch(session, Window(middle, window.end), settings, trusted)
+        for half in (Window(window.start, middle), Window(middle, window.end)):
+            yield from _fetch(session, half, settings, with_writes=with_writes)
+    else:
+        yield from chain(first, rows)
 
 
 def _reading(values: Values, trusted: Collection[str]) -> Reading | None:
@@ -139,7 +192,7 @@ def _save(store: Store, day: ReadDay, readings: Iterable[Reading]) -> None:
 def _summed_days(store: Store, session: Session) -> set[date]:
     with store.reading() as conn:
         days = list_days(conn, session.account.key)
-    return {own.day for own in days if own.is_whole and not own.from_file}
+    return {own.day for own in days if own.is_summed}
 
 
 def _last_whole_day(settings: Settings, now: datetime) -> date:

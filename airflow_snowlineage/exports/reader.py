@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple, TypeVar
 
 from airflow_snowlineage.errors import InputError
 from airflow_snowlineage.exports.json_values import read_json, read_pasted_values
@@ -103,6 +103,17 @@ POLICY_REFERENCES = Layout(
 _NAME = ("TABLE_CATALOG", "TABLE_SCHEMA", "TABLE_NAME")
 _TIMES = ("CREATED", "LAST_ALTERED", "LAST_DDL", "DELETED")
 _NUMBERS = ("TABLE_ID", "ORDINAL_POSITION")
+OBJECT_DEPENDENCIES = Layout(
+    "OBJECT_DEPENDENCIES",
+    needs=[
+        (f"{side}_{part}",)
+        for side in ("REFERENCING", "REFERENCED")
+        for part in ("DATABASE", "SCHEMA", "OBJECT_NAME", "OBJECT_DOMAIN")
+    ],
+    columns=("REFERENCING_OBJECT_ID",),
+    command="snowlineage query dependencies",
+    when_empty="If the account has no dependencies, leave out --dependencies.",
+)
 
 VIEWS = Layout(
     "VIEWS",
@@ -147,6 +158,18 @@ def read_tags(export: Export, on_problem: Callable[[Problem], None]) -> list[Tag
 
 def read_policies(export: Export, on_problem: Callable[[Problem], None]) -> list[MaskingPolicy]:
     return list(filter(None, read_export(export, POLICY_REFERENCES, parse_policy, on_problem)))
+
+
+def read_dependencies(
+    export: Export, on_problem: Callable[[Problem], None]
+) -> list[dict[str, Any]]:
+    def parse(cells: Mapping[str, str | bytes | None]) -> dict[str, Any]:
+        for (column,) in OBJECT_DEPENDENCIES.needs:
+            if not isinstance(cells.get(column), str) and "OBJECT" in column:
+                raise InputError(f"the row has no {column}.")
+        return dict(cells)
+
+    return list(read_export(export, OBJECT_DEPENDENCIES, parse, on_problem))
 
 
 def read_views(

@@ -22,6 +22,16 @@ from airflow_snowlineage.lineage.usage import Reader, Reading, read_object
 from airflow_snowlineage.settings import Settings
 
 _COLUMN = "COALESCE(TO_JSON(c.value:columnName), 'null')"
+_GROUPS = (
+    "object_name, object_domain, column_names, user_name, role_name, label, task, written_name"
+)
+
+
+def _table_id(entry: str) -> str:
+    """IDs are unique only within a domain, so a stage or a function may have a table's."""
+    is_table = f"REGEXP_LIKE({entry}:objectDomain::VARCHAR, '.*(table|view)', 'i')"
+    return f"COALESCE(IFF({is_table}, {entry}:objectId::VARCHAR, NULL), '')"
+
 
 # A statement that fills a temporary table counts as a read if its session also selects from one.
 # One query can list an object twice, as direct and as base, so its columns are united first.
@@ -38,8 +48,9 @@ WITH senders AS (
 ),
 statements AS (
     SELECT a.query_id, a.query_start_time, a.user_name, s.role_name, s.label, s.task, s.session_id,
-           IFF(s.is_temporary = 1, a.object_modified_by_ddl:objectId::NUMBER, NULL) AS created_id,
-           a.objects_modified[0]:objectId::VARCHAR AS written_id,
+           IFF(s.is_temporary = 1, {_table_id("a.object_modified_by_ddl")}, '') AS created_id,
+           {_table_id("a.objects_modified[0]")} AS written_id,
+           IFF(? = 1, a.objects_modified[0]:objectName::VARCHAR, NULL) AS written_name,
            COALESCE(ARRAY_SIZE(a.objects_modified), 0) = 0
              AND a.object_modified_by_ddl:operationType::VARCHAR IS NULL
              AND COALESCE(s.query_type, '') <> 'TRUNCATE_TABLE' AS is_read,
@@ -49,41 +60,52 @@ statements AS (
     WHERE a.query_start_time >= {TIME} AND a.query_start_time < {TIME}
 ),
 temporary_tables AS (
-    SELECT DISTINCT created_id::VARCHAR AS id FROM statements WHERE created_id > 0
+    SELECT DISTINCT created_id AS id FROM statements WHERE created_id NOT IN ('', '0', '-1')
 ),
 accessed AS (
     SELECT s.query_id, s.query_start_time, s.user_name, s.role_name, s.label, s.task, s.session_id,
-           s.is_read, o.value:objectName::VARCHAR AS object_name,
+           s.is_read, s.written_id, s.written_name, o.value:objectName::VARCHAR AS object_name,
            o.value:objectDomain::VARCHAR AS object_domain,
            IFF(ARRAY_SIZE(o.value:columns) > 0, o.value:columns, PARSE_JSON('[{{}}]')) AS entries,
-           COALESCE(o.value:objectId::VARCHAR, '') AS object_id
+           {_table_id("o.value")} AS object_id
     FROM statements s, LATERAL FLATTEN(INPUT => s.lists) l, LATERAL FLATTEN(INPUT => l.value) o
-    WHERE s.is_read OR s.written_id IN (SELECT id FROM temporary_tables)
+    WHERE s.is_read OR s.written_name IS NOT NULL
+       OR s.written_id IN (SELECT id FROM temporary_tables)
 ),
 selecting_sessions AS (
     SELECT session_id FROM accessed
     WHERE is_read AND object_id IN (SELECT id FROM temporary_tables)
 ),
+counted AS (
+    SELECT r.*, r.is_read OR (r.written_id IN (SELECT id FROM temporary_tables)
+                              AND r.session_id IN (SELECT session_id FROM selecting_sessions))
+                AS is_counted
+    FROM accessed r
+    WHERE r.object_id NOT IN (SELECT id FROM temporary_tables)
+),
 by_query AS (
     SELECT r.query_id, r.user_name, r.role_name, r.label, r.task, r.object_name, r.object_domain,
+           MAX(IFF(r.is_counted, NULL, r.written_name)) AS written_name,
            MAX(r.query_start_time) AS started_at,
            LISTAGG(DISTINCT {_COLUMN}, ',') WITHIN GROUP (ORDER BY {_COLUMN}) AS column_names
-    FROM accessed r, LATERAL FLATTEN(INPUT => r.entries) c
-    WHERE r.object_id NOT IN (SELECT id FROM temporary_tables)
-      AND (r.is_read OR r.session_id IN (SELECT session_id FROM selecting_sessions))
+    FROM counted r, LATERAL FLATTEN(INPUT => r.entries) c
+    WHERE r.is_counted OR r.written_name IS NOT NULL
     GROUP BY r.query_id, r.user_name, r.role_name, r.label, r.task, r.object_name, r.object_domain
 )
-SELECT object_name, object_domain, column_names, user_name, role_name, label, task,
+SELECT {_GROUPS},
        COUNT(DISTINCT query_id) AS queries, MAX(started_at) AS last_read
 FROM by_query
 WHERE object_name IS NOT NULL"""
-_GROUPS = "GROUP BY object_name, object_domain, column_names, user_name, role_name, label, task"
 
 
-def sums(window: Window, settings: Settings | None = None) -> Request:
-    """The window's reads, by object, columns and reader."""
+def sums(window: Window, settings: Settings | None = None, *, with_writes: bool = False) -> Request:
+    """The window's reads, by object, columns and reader.
+
+    :param with_writes: Also give what writes read, each with the WRITTEN_NAME.
+    """
     wanted = may_be_wanted("object_name", settings)
-    return Request(f"{_SUMS}{wanted.text}\n{_GROUPS}", (*bounds(window) * 2, *wanted.values))
+    values = (*bounds(window), int(with_writes), *bounds(window), *wanted.values)
+    return Request(f"{_SUMS}{wanted.text}\nGROUP BY {_GROUPS}", values)
 
 
 def parse_sum(values: Values) -> Reading | None:

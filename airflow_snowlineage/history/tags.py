@@ -5,13 +5,16 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from airflow_snowlineage.errors import InputError
-from airflow_snowlineage.lineage.usage import MaskingPolicy, Tag
+from airflow_snowlineage.lineage.usage import Ended, MaskingPolicy, Tag
 
 TAGS_SQL = """\
 SELECT tag_database, tag_schema, tag_name, tag_value, domain,
-       object_database, object_schema, object_name, column_name
+       object_database, object_schema, object_name, column_name, object_deleted
 FROM SNOWFLAKE.ACCOUNT_USAGE.TAG_REFERENCES
-WHERE object_deleted IS NULL"""
+QUALIFY ROW_NUMBER() OVER (
+    PARTITION BY tag_database, tag_schema, tag_name, tag_value, domain,
+                 object_database, object_schema, object_name, column_name
+    ORDER BY object_deleted DESC NULLS FIRST) = 1"""
 
 POLICIES_SQL = """\
 SELECT policy_db, policy_schema, policy_name, policy_kind, policy_status,
@@ -32,15 +35,16 @@ _POLICY_PATH = ("REF_DATABASE_NAME", "REF_SCHEMA_NAME", "REF_ENTITY_NAME", "REF_
 
 
 def parse_tag(values: Mapping[str, object]) -> Tag | None:
-    """None for a tag on something that has been dropped, or that holds no data."""
+    """None for a tag on something that holds no data."""
     # The last word, so that a dynamic table is a table.
     domain = _keyword(values.get("DOMAIN")).rpartition("_")[2]
     if not domain:
         domain = "COLUMN" if values.get("COLUMN_NAME") else "TABLE"
-    if values.get("OBJECT_DELETED") or domain not in _PATHS:
+    if domain not in _PATHS:
         return None
     name = _name(values, "TAG_DATABASE", "TAG_SCHEMA", "TAG_NAME")
-    return Tag(name, str(values.get("TAG_VALUE") or ""), _path(values, _PATHS[domain]))
+    ended = Ended.DROPPED if values.get("OBJECT_DELETED") else None
+    return Tag(name, str(values.get("TAG_VALUE") or ""), _path(values, _PATHS[domain]), ended)
 
 
 def parse_policy(values: Mapping[str, object]) -> MaskingPolicy | None:

@@ -19,7 +19,8 @@ SELECT referencing_database, referencing_schema, referencing_object_name,
        referencing_object_id, referencing_object_domain,
        referenced_database, referenced_schema, referenced_object_name, referenced_object_domain
 FROM SNOWFLAKE.ACCOUNT_USAGE.OBJECT_DEPENDENCIES
-WHERE referencing_object_domain IN ('VIEW', 'MATERIALIZED VIEW', 'DYNAMIC TABLE')""")
+WHERE referencing_object_domain IN (
+    'VIEW', 'MATERIALIZED VIEW', 'DYNAMIC TABLE', 'SEMANTIC VIEW', 'STREAM')""")
 
 
 def versions(names: Collection[tuple[str, ...]], now: datetime) -> Request:

@@ -481,11 +481,26 @@ def _drop_columns(state: ReplayState, name: Dataset, dropped: set[str]) -> None:
     state.retire(name, table, ended, keep=others, until_rebuilt=True, still_emptied=True)
 
 
+def former_column(state: ReplayState, statement: Statement) -> str | None:
+    """Return the old name of the column that the next statement renames, if it is known."""
+    ddl = statement.shape.ddl
+    if ddl and ddl.action is Action.RENAME_COLUMN and ddl.dataset in state.readers:
+        table, column_id = state.names[ddl.dataset].table, statement.column_ids[-1]
+        if table and isinstance(column_id, int):
+            return _column_with_id(table, column_id)
+    return None
+
+
+def _column_with_id(table: TableState, column_id: int) -> str | None:
+    held = table.contributions.values()
+    known = (by_id(old.flow.columns, old.column_ids).get(column_id) for old in held)
+    return next(filter(None, known), None)
+
+
 def _rename_column(state: ReplayState, name: Dataset, column_id: int, new_name: str) -> None:
     table = state.table(name)
     held = list(table.contributions.values())
-    known = (by_id(old.flow.columns, old.column_ids).get(column_id) for old in held)
-    old_name = next(filter(None, known), new_name)
+    old_name = _column_with_id(table, column_id) or new_name
     if old_name == new_name:
         return
     before, after = Column(name, old_name), Column(name, new_name)

@@ -6,6 +6,7 @@ import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from datetime import UTC, date, datetime
+from enum import StrEnum
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -13,12 +14,24 @@ from msgspec.structs import replace
 
 from airflow_snowlineage.lineage.model import WHOLE, Column, Dataset, Space
 from airflow_snowlineage.lineage.objects import identify
-from airflow_snowlineage.lineage.rows import MARK, Row, object_id
+from airflow_snowlineage.lineage.rows import MARK, RecordedDdl, RecordedObject, Row, object_id
 
 _DIRECT, _BASE = "DIRECT_OBJECTS_ACCESSED", "BASE_OBJECTS_ACCESSED"
 
 TaskOf = Callable[[Row], tuple[str, str] | None]
 """Gives the DAG and task IDs of the task that sent a query."""
+
+
+class UseKind(StrEnum):
+    """The weightiest first."""
+
+    DASHBOARD = "dashboard"
+    PERSON = "person"
+    TASK = "task"
+    OBJECT = "dependent object"
+    DBT_TEST = "dbt test"
+    ROW_COUNT = "row count"
+    OWN_WRITER = "own writer"
 
 
 class Reader(Struct, frozen=True, cache_hash=True, gc=False):
@@ -40,6 +53,14 @@ class Reader(Struct, frozen=True, cache_hash=True, gc=False):
         else:
             who = f"role {self.role}" if self.role else "an unnamed user"
         return f"{self.label} ({who})" if self.label else who
+
+    @property
+    def kind(self) -> UseKind:
+        if self.label.startswith(("dbt test.", "dbt unit_test.")):
+            return UseKind.DBT_TEST
+        if self.dag_id or self.label.startswith("dbt"):
+            return UseKind.TASK
+        return UseKind.DASHBOARD if self.label else UseKind.PERSON
 
 
 class Reading(Struct, frozen=True, gc=False):
@@ -127,8 +148,8 @@ class ReadSums:
 
     def __init__(self, task_of: TaskOf = lambda _: None) -> None:
         self._task_of = task_of
-        self.days: set[date] = set()
-        """The days spanned by each file that holds reads."""
+        self.spans: list[tuple[datetime, datetime]] = []
+        """The times of the first and last row of each file that holds reads."""
         self.lacks: set[str] = set()
         """The columns that some such file, or a row of it, lacks. A read may be missing."""
         self._present: set[str] = set()
@@ -154,7 +175,7 @@ class ReadSums:
             self._present.add(_BASE)
         first, last = self._span or (row.at, row.at)
         self._span = min(first, row.at), max(last, row.at)
-        if row.is_temporary and row.ddl and (created := object_id(row.ddl.id)) > 0:
+        if row.is_temporary and row.ddl and (created := _table_id(row.ddl)) > 0:
             self._session_of_temporary[created] = row.session_id
         if is_plain_read(row):
             query = self._query(row, row.at)
@@ -164,13 +185,12 @@ class ReadSums:
         elif row.modified and (row.direct_accessed or row.base_accessed):
             query = self._query(row, row.at)
             for target in row.modified:
-                self._writes_into[object_id(target.id)].append(query)
+                self._writes_into[_table_id(target)].append(query)
 
     def end_file(self) -> None:
         """Call this after each file's last row."""
         if self._span and self._holds_reads:
-            first, last = (at.astimezone(UTC).toordinal() for at in self._span)
-            self.days.update(map(date.fromordinal, range(first, last + 1)))
+            self.spans.append(self._span)
             self.lacks |= {_DIRECT, _BASE} - self._present
             self.lacks.update(["QUERY_START_TIME"] * self._is_timeless)
         self._span, self._holds_reads, self._present, self._is_timeless = None, False, set(), False
@@ -203,7 +223,7 @@ class ReadSums:
         for entry in direct if base is direct else direct + base:
             if found := read_object(entry.name, entry.domain):
                 read = [column.name for column in entry.columns or ()] or [None]
-                names[object_id(entry.id), *found].update(read)
+                names[_table_id(entry), *found].update(read)
         accessed = tuple(
             _Accessed(*key, () if row.truncated else _columns(read)) for key, read in names.items()
         )
@@ -232,6 +252,12 @@ class ReadSums:
         return is_new
 
 
+def _table_id(entry: RecordedObject | RecordedDdl) -> int:
+    """IDs are unique only within a domain, so a stage or a function may have a table's."""
+    is_table = (entry.domain or "table").lower().endswith(("table", "view"))
+    return object_id(entry.id) if is_table else 0
+
+
 def _columns(names: set[str | None]) -> tuple[str, ...]:
     if None in names or MARK in names:
         return ()
@@ -245,10 +271,18 @@ Path = tuple[str, ...]
 """As much of database, schema, table and column as names something. Empty for the account."""
 
 
-class Tag(Struct, frozen=True, order=True):
+class Ended(StrEnum):
+    DROPPED = "dropped"
+    """Snowflake says that its object was dropped or replaced."""
+    UNLISTED = "unlisted"
+    """Snowflake no longer lists it. It was unset, or its object went."""
+
+
+class Tag(Struct, frozen=True, order=True, omit_defaults=True):
     name: tuple[str, ...]
     value: str
     set_on: Path
+    ended: Ended | None = None
 
 
 class MaskingPolicy(Struct, frozen=True, order=True):
@@ -269,7 +303,9 @@ class Governance:
     """One account's tags and masking policies."""
 
     def __init__(self, tags: Iterable[Tag], policies: Iterable[MaskingPolicy]) -> None:
-        self.tags = sorted(tags)
+        tags = list(tags)
+        self.tags = sorted(tag for tag in tags if not tag.ended)
+        self.former = [tag for tag in tags if tag.ended]
         self._tags: dict[Path, list[Tag]] = defaultdict(list)
         for tag in self.tags:
             self._tags[tag.set_on].append(tag)

@@ -6,13 +6,14 @@ import json
 from collections.abc import Collection, Iterable, Sequence
 from datetime import UTC, date, datetime, time, timedelta
 from enum import StrEnum
+from itertools import pairwise
 from typing import TYPE_CHECKING, NamedTuple
 from urllib.parse import quote
 
 import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
-from sqlalchemy import Connection, delete, func, select, true, update
+from sqlalchemy import Connection, delete, select, true, update
 
 from airflow_snowlineage.settings import Settings
 from airflow_snowlineage.store.database import batches, upsert
@@ -192,6 +193,12 @@ class Covers(StrEnum):
     """Every reader's, for one day."""
     SOME_READS = "some reads"
     """Those of a day that had not ended, or of a file that lacked some."""
+    EXPORTS = "exports"
+    """Every writer's and reader's, from loaded files."""
+    RECHECKED = "rechecked"
+    """The days that were read a second time, for rows that came late."""
+    DEPENDENCIES = "dependencies"
+    """When OBJECT_DEPENDENCIES was last read whole."""
 
 
 class Span(NamedTuple):
@@ -233,28 +240,36 @@ def write_spans(conn: Connection, account: str | None = None) -> list[Span]:
     return list_coverage(conn, Covers.WRITES, account)
 
 
-def write_days(conn: Connection, account: str) -> set[date]:
-    """The days, in UTC, that a span covers whole."""
-    days = set()
-    for _, start, end, _ in write_spans(conn, account):
-        midnight = datetime.combine(start.date(), time.min, UTC)
-        while midnight + _DAY <= end:
-            if midnight >= start:
-                days.add(midnight.date())
-            midnight += _DAY
-    return days
+def whole_days(spans: Iterable[Span]) -> set[date]:
+    """Return the days, in UTC, that a span covers whole."""
+    return {
+        day
+        for _, start, end, _ in spans
+        for day in days_touched(start, end)
+        if start <= datetime.combine(day, time.min, UTC) <= end - _DAY
+    }
 
 
-def add_write_span(conn: Connection, account: str, start: datetime, end: datetime) -> None:
+def days_touched(start: datetime, end: datetime) -> list[date]:
+    first, last = (at.astimezone(UTC).toordinal() for at in (start, end - time.resolution))
+    return list(map(date.fromordinal, range(first, last + 1)))
+
+
+def holes(spans: Sequence[Span]) -> list[Span]:
+    """Return the times between one account's spans, oldest first."""
+    return [Span(before.account, before.end, after.start) for before, after in pairwise(spans)]
+
+
+def add_span(conn: Connection, kind: Covers, account: str, start: datetime, end: datetime) -> None:
     """Join it with the spans that it touches. Call it in a job's transaction."""
     if start >= end:
         return
-    own = coverage.c.account == account, coverage.c.kind == Covers.WRITES
+    own = coverage.c.account == account, coverage.c.kind == kind
     touching = (*own, coverage.c.started_at <= end, coverage.c.ended_at >= start)
     for known in conn.execute(select(coverage).where(*touching)):
         start, end = min(start, known.started_at), max(end, known.ended_at)
     conn.execute(delete(coverage).where(*touching))
-    add_coverage(conn, Covers.WRITES, Span(account, start, end))
+    add_coverage(conn, kind, Span(account, start, end, kind is Covers.EXPORTS))
 
 
 class FetchedWrite(Struct, frozen=True, kw_only=True):
@@ -292,21 +307,12 @@ def open_writes(conn: Connection, account: str) -> list[FetchedWrite]:
     return [FetchedWrite(**row._asdict()) for row in rows]
 
 
-def unreadable_writes(
-    conn: Connection, account: str | None = None, since: datetime | None = None
-) -> list[tuple[str, int, str]]:
-    """Each problem, with how many writes have it and the ID of one. The commonest first."""
-    find = (
-        select(fetched_writes.c.problem, func.count(), func.max(fetched_writes.c.query_id))
-        .where(fetched_writes.c.problem > "")  # Unlike IS NOT NULL, this uses the index.
-        .group_by(fetched_writes.c.problem)
-        .order_by(func.count().desc(), fetched_writes.c.problem)
-    )
+def unreadable_writes(conn: Connection, account: str | None) -> list[FetchedWrite]:
+    # Unlike IS NOT NULL, this uses the index.
+    find = select(fetched_writes).where(fetched_writes.c.problem > "")
     if account is not None:
-        find = find.where(fetched_writes.c.account == account)
-    if since is not None:
-        find = find.where(fetched_writes.c.started_at >= since)
-    return [(problem, count, query_id) for problem, count, query_id in conn.execute(find)]
+        find = find.filter_by(account=account)
+    return [FetchedWrite(**row._asdict()) for row in conn.execute(find)]
 
 
 def forget_writes(

@@ -415,6 +415,8 @@ class Meta(StrEnum):
     UNQUEUED = "unqueued since"
     """The same, since the events of statements with no task were queued."""
     OVERVIEW = "overview"
+    SNAPSHOT = "snapshot"
+    """Set if the store is one, and so holds no runs and no statements."""
 
 
 def read_meta(conn: Connection, key: str, kind: type[_Item]) -> _Item | None:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 from msgspec import Struct
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 from sqlalchemy import (
     ColumnElement,
     Connection,
@@ -28,7 +28,7 @@ from sqlalchemy import (
 
 from airflow_snowlineage.lineage.model import Dataset, Field, Flow
 from airflow_snowlineage.lineage.statements import Action, Statement, encode_shape
-from airflow_snowlineage.lineage.usage import Governance, MaskingPolicy, Path, Tag, ancestors
+from airflow_snowlineage.lineage.usage import Ended, Governance, MaskingPolicy, Path, Tag, ancestors
 from airflow_snowlineage.store import tables
 from airflow_snowlineage.store.accounts import Span, list_coverage, replace_coverage
 from airflow_snowlineage.store.database import (
@@ -38,6 +38,7 @@ from airflow_snowlineage.store.database import (
     insert_new,
     upsert,
 )
+from airflow_snowlineage.store.gaps import GapKind, close_gaps
 
 _datasets = tables.datasets
 _FIELDS = msgspec.json.Decoder(tuple[Field, ...])
@@ -169,7 +170,10 @@ def stop_wanting(conn: Connection, account: str, names: Iterable[Dataset], at: d
 # Views
 
 DYNAMIC_TABLE = "dynamic table"
+SEMANTIC_VIEW = "semantic view"
 KINDS = ("view", "materialized view", DYNAMIC_TABLE)
+DEPENDENTS = (DYNAMIC_TABLE, SEMANTIC_VIEW, "stream")
+"""The kinds that stand on tables which only OBJECT_DEPENDENCIES names."""
 
 
 class KnownView(Struct, frozen=True):
@@ -186,6 +190,16 @@ class KnownView(Struct, frozen=True):
 
 def is_dynamic(flow: Flow) -> bool:
     return (flow.target, DYNAMIC_TABLE) in flow.kinds
+
+
+def is_dependent(flow: Flow) -> bool:
+    return any((flow.target, kind) in flow.kinds for kind in DEPENDENTS)
+
+
+def dependents_seen(conn: Connection, account: str) -> list[StoredDataset]:
+    """Return the dynamic tables, semantic views and streams that were ever made or read."""
+    find = _STORED.where(_datasets.c.kind.in_(DEPENDENTS), _datasets.c.kind.is_not(None))
+    return [own for own in map(_stored, conn.execute(find)) if own.account == account]
 
 
 def digest_of(flow: Flow) -> str:
@@ -233,7 +247,10 @@ def note_statements(conn: Connection, account: str, statements: Iterable[Stateme
                 defined[flow.target] = KnownView(
                     statement.id_of_target(position), None, digest_of(flow)
                 )
-    want_views(conn, account, (pair for each in kinds for pair in each))
+    named = {pair for each in kinds for pair in each}
+    want_views(conn, account, named)
+    dependents = {name: {"kind": kind} for name, kind in named if kind in DEPENDENTS}
+    save_datasets(conn, account, dependents)
     save_views(conn, account, defined)
     known = among(conn, select(_datasets.c.id).where(_datasets.c.id.in_(IDS), _IS_VIEW), renamed)
     want_views(conn, account, [(renamed[id_], "view") for (id_,) in known])
@@ -275,9 +292,21 @@ class Copy(NamedTuple):
 
 
 def save_copy(conn: Connection, copy: Copy, entries: Iterable[Tag | MaskingPolicy]) -> None:
-    """Replace what the store has from this view, for this account or for none."""
+    """Replace what the store has from this view, for this account or for none.
+
+    A tag that has gone is remembered, since it may have gone only with its table.
+    """
+    every = dict.fromkeys(entries)
+    if copy.view == TAGS:
+        before = read_governance(conn, copy.account)
+        still = {(own.name, own.set_on) for own in every}
+        gone = (
+            tag for tag in (*before.tags, *before.former) if (tag.name, tag.set_on) not in still
+        )
+        every |= dict.fromkeys(replace(tag, ended=tag.ended or Ended.UNLISTED) for tag in gone)
+        close_gaps(conn, copy.account, GapKind.LOST_TAGS)
     by_object: dict[int, list[Tag | MaskingPolicy]] = {}
-    for entry in dict.fromkeys(entries):
+    for entry in every:
         by_object.setdefault(digest(entry.set_on[:3]), []).append(entry)
     key = {"account": copy.account, "view": copy.view}
     replaced = tables.tags.c.account.in_(("", copy.account))

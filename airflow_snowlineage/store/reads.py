@@ -187,6 +187,11 @@ class ReadDay(NamedTuple):
     """False for a day that had not ended. Its readers count, but it is not covered."""
     from_file: bool = False
 
+    @property
+    def is_summed(self) -> bool:
+        """Whether Snowflake has summed all of it."""
+        return self.is_whole and not self.from_file
+
 
 class _Sum(Struct, array_like=True, gc=False):
     reader_id: int
@@ -257,13 +262,11 @@ class PackedReads:
 
 
 def save_day(conn: Connection, day: ReadDay, new: PackedReads) -> None:
-    """A whole day from Snowflake replaces all else, and is final. Others only raise counts."""
+    """The first whole day from Snowflake replaces all else. Others only add readers or counts."""
     known = next((own for own in list_days(conn, day.account) if own.day == day.day), None)
     packed, key = dict(new.packed), {"account": day.account, "day": day.day}
-    if day.is_whole and not day.from_file:
+    if day.is_summed and not (known and known.is_summed):
         conn.execute(delete(reads).filter_by(**key))
-    elif known and known.is_whole and not known.from_file:
-        return
     elif known:
         day = known if known.is_whole else day
         for id_, sums in conn.execute(select(reads.c.dataset_id, reads.c.sums).filter_by(**key)):
@@ -272,6 +275,17 @@ def save_day(conn: Connection, day: ReadDay, new: PackedReads) -> None:
     new.save_readers(conn)
     new.save_datasets(conn)
     upsert(conn, reads, [{"dataset_id": id_, **key, "sums": sums} for id_, sums in packed.items()])
+    _note_day(conn, day)
+
+
+def cover_days(conn: Connection, account: str, days: Collection[date]) -> None:
+    """Record that loaded files hold all of these days."""
+    for known in list_days(conn, account):
+        if known.day in days and not known.is_whole:
+            _note_day(conn, ReadDay(account, known.day, is_whole=True, from_file=True))
+
+
+def _note_day(conn: Connection, day: ReadDay) -> None:
     start = _midnight(day.day)
     conn.execute(_FORGET_DAYS.filter_by(account=day.account, started_at=start))
     span = Span(day.account, start, start + timedelta(days=1, microseconds=-1), day.from_file)

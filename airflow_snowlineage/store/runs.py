@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from datetime import datetime, timedelta
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from sqlalchemy import (
     ColumnElement,
@@ -194,6 +194,9 @@ class Unfinished(NamedTuple):
     """Its task has some, from any run."""
 
 
+LastActive = tuple[str, str, datetime]
+"""A DAG, a task, and when the task last ran."""
+
 _MOST_IDS = 900
 _UNTIL = bindparam("until", type_=UtcDateTime)
 _EXPIRED = select(queries.c.attempt_id).where(queries.c.state == QueryState.EXPIRED)
@@ -246,8 +249,8 @@ def unfinished_attempts(
 
 def tasks_never_seen_whole(
     conn: Connection, accounts: Collection[str] | None, since: datetime, covered_until: datetime
-) -> list[tuple[str, str]]:
-    """The DAG and task IDs of those that have run since then, and have no attempt that is whole.
+) -> list[LastActive]:
+    """Return those that have run since then, and have no attempt that is whole.
 
     Before ``covered_until``, the account's history makes up for what capture missed.
     """
@@ -260,15 +263,20 @@ def tasks_never_seen_whole(
         ~_IS_WAITING,
         (attempts.c.active_at < covered_until) | ((attempts.c.gap == "") & ~unread),
     )
-    return sorted((dag, task) for dag, task in conn.execute(select(tasks).where(~is_whole)))
+    return _each_once(conn.execute(select(tasks).where(~is_whole)))
 
 
 def tasks_missing_a_row(
     conn: Connection, accounts: Collection[str] | None, since: datetime
-) -> list[tuple[str, str]]:
-    """Those with a statement that expired since then, and no later run to make up for it."""
+) -> list[LastActive]:
+    """Return those with a statement that expired since then, and no later run to make up for it."""
     find = _tasks(accounts, since).where(attempts.c.id.in_(_EXPIRED), ~_NEXT_RUN.exists())
-    return sorted((dag, task) for dag, task in conn.execute(find.distinct(), {"until": FOREVER}))
+    return _each_once(conn.execute(find, {"until": FOREVER}))
+
+
+def _each_once(rows: Iterable[Sequence[Any]]) -> list[LastActive]:
+    latest = {(dag, task): at for dag, task, at in sorted(map(tuple, rows))}
+    return [(*task, at) for task, at in latest.items()]
 
 
 def last_whole_attempt(conn: Connection, dag_id: str, task_id: str, map_index: int) -> int | None:
@@ -290,9 +298,11 @@ def last_whole_attempt(conn: Connection, dag_id: str, task_id: str, map_index: i
     return conn.scalar(find.limit(1))
 
 
-def _tasks(accounts: Collection[str] | None, since: datetime) -> Select[tuple[str, str]]:
+def _tasks(accounts: Collection[str] | None, since: datetime) -> Select[Any]:
     """Leaves out the attempts that are known to have worked only in other accounts."""
-    find = select(attempts.c.dag_id, attempts.c.task_id).where(attempts.c.active_at >= since)
+    find = select(*attempts.c["dag_id", "task_id", "active_at"]).where(
+        attempts.c.active_at >= since
+    )
     if accounts is None:
         return find
     own = exists().where(queries.c.attempt_id == attempts.c.id)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import zlib
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from datetime import UTC, datetime, timedelta
 from itertools import groupby
@@ -216,6 +217,11 @@ def statements_around(
     rows = list(among(conn, find, shape_ids))
     unowned = _stored(conn, [row for row in rows if not row.attempt_id])
     return [*unowned, *statements_of_attempts(conn, {row.attempt_id for row in rows} - {None})]
+
+
+def statement_counts(conn: Connection, query_ids: Iterable[str]) -> Counter[str]:
+    find = select(statements.c.query_id).where(statements.c.query_id.in_(IDS))
+    return Counter(query_id for (query_id,) in among(conn, find, query_ids))
 
 
 def late_statements(conn: Connection) -> list[Stored]:

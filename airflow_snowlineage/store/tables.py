@@ -133,6 +133,17 @@ coverage = Table(
     Column("from_file", Boolean, nullable=False),
 )
 
+# What the store is known to lack. ``gaps.GapKind`` lists the kinds.
+gaps = Table(
+    "gaps",
+    metadata,
+    Column("account", Text, primary_key=True),
+    Column("kind", Text, primary_key=True),
+    Column("at", Microseconds, primary_key=True),
+    Column("subject", Text, primary_key=True),
+    Column("names", LargeBinary, nullable=False),
+)
+
 # The last hours' writes that polls have fetched, and any that are uncommitted or unreadable.
 fetched_writes = Table(
     "fetched_writes",
@@ -315,6 +326,7 @@ datasets = Table(
     Column("unparsed_at", UtcDateTime),
     Column("checked_at", UtcDateTime),
     Index("datasets_by_name", "name"),
+    sparse_index("datasets_by_kind", "kind"),
     sparse_index("datasets_wanted", "wanted_until"),
     sparse_index("datasets_by_digest", "digest"),
 )
@@ -444,6 +456,19 @@ observations = Table(
     Column("seen_at", UtcDateTime),  # Set when the flow was not written then, but still stood.
     Index("observations_by_writer", "writer_id", "at"),
     Index("observations_by_dag", "dag_id", "at"),
+)
+
+# What statements did to each name. It outlasts edges, which a rebuild retires.
+accesses = Table(
+    "accesses",
+    metadata,
+    Column("dataset_id", Id, primary_key=True),
+    Column("id", Id, primary_key=True),
+    Column("account", Text, nullable=False),
+    Column("body", LargeBinary, nullable=False),  # An Access.
+    Column("first_at", Microseconds, nullable=False),
+    Column("last_at", Microseconds, nullable=False),
+    sqlite_with_rowid=False,
 )
 
 # What each statement wrote, under the names that people know: for a run's page and its events.

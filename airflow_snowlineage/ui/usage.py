@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Query, Response
 from pydantic import Field
 
-from airflow_snowlineage.catalog.gaps import DAYS
+from airflow_snowlineage.catalog.record import DAYS
 from airflow_snowlineage.ui.questions import MOST_EDGES
 from airflow_snowlineage.ui.readers import ReadersCatalog
 from airflow_snowlineage.ui.replies import GraphOptions, Strict, answer_reply

@@ -120,6 +120,9 @@ def _impact_rows(answer: Impact, show_indirect: bool) -> Iterator[Sequence[str]]
     for own in answer.readers:
         last = own.last_read.isoformat()
         yield "read", name_of(own.dataset), "", own.reader.name, str(own.queries), last
+    for each in answer.uses:
+        ends, last = map(name_of, (each.source, each.target)), each.last_use.isoformat()
+        yield "swapped" if each.swaps else "read by a write", *ends, each.by.name, "", last
     yield from (("possibly feeds", "", name_of(own), "", "", "") for own in answer.possible_tables)
     for own in answer.possible_readers:
         last = own.last_read.isoformat()

@@ -200,6 +200,7 @@ def _with_key_spread(record: ShownAttempt | ShownQuery) -> Document:
 def reading_document(reading: Reading) -> Document:
     return {
         "name": reading.reader.name,
+        "kind": reading.reader.kind,
         **asdict(reading.reader),
         "dataset": name_of(reading.dataset),
         "columns": reading.columns,
@@ -224,6 +225,21 @@ def _impact(answer: Impact) -> Document:
         "summary": answer.summary,
         "unknown": answer.unknown,
         "days": answer.days,
+        "kinds_of_use": answer.kinds,
+        "last_use": answer.last_use,
+        "used_by_writes": [
+            {
+                "name": use.by.name,
+                **asdict(use.by),
+                "dataset": name_of(use.source),
+                "columns": use.columns,
+                "target": name_of(use.target),
+                "swaps": use.swaps,
+                "last_use": use.last_use,
+                "ran_without_at": use.ran_without_at,
+            }
+            for use in answer.uses
+        ],
         "readers": list(map(reading_document, answer.readers)),
         "tasks": list(map(task_document, answer.tasks)),
         "writers": list(map(write_document, answer.writers)),

@@ -40,6 +40,9 @@ def to_markdown(answer: Impact | ChangeImpact) -> str:
         blocks += ["\n".join(_bullets([_removal(each) for each in answer.removed]))]
         blocks += [_inline("Mended here", [_code(name_of(each)) for each in answer.mended])]
     readers = dict.fromkeys(own.reader for own in answer.readers if not own.reader.dag_id)
+    if isinstance(answer, Impact):
+        readers |= dict.fromkeys(use.by for use in answer.uses if not use.by.dag_id)
+        blocks += [f"Kind of use: {', '.join(answer.kinds)}."] * bool(answer.kinds)
     labelled_first = sorted(readers, key=lambda reader: not reader.label)
     blocks += [
         _inline("Tasks", [_task(task) for task in answer.tasks]),

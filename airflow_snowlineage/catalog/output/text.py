@@ -35,6 +35,7 @@ from airflow_snowlineage.catalog.answers import (
     UnusedTable,
     Verdict,
     Writer,
+    WriteUse,
     is_named,
     names_of,
     only_filtered_by,
@@ -63,6 +64,7 @@ from airflow_snowlineage.lineage.model import (
 )
 from airflow_snowlineage.lineage.usage import (
     Reading,
+    UseKind,
 )
 from airflow_snowlineage.store.records import AttemptKey, QueryState
 
@@ -434,7 +436,30 @@ def reading_lines(readings: Sequence[Reading], layout: TextOptions) -> Iterator[
         by_dataset[reading.dataset].append(reading)
     for dataset in sorted(by_dataset):
         yield Line(name_of(dataset))
-        yield from (reading_line(own, layout, "  ") for own in by_dataset[dataset])
+        yield from _reader_lines(by_dataset[dataset], layout, "  ")
+
+
+def _reader_lines(
+    readings: Sequence[Reading], layout: TextOptions, margin: str = ""
+) -> Iterator[Line]:
+    """A model has many dbt tests, and they would bury its real readers."""
+    tests = [own for own in readings if own.reader.kind is UseKind.DBT_TEST]
+    yield from (reading_line(own, layout, margin) for own in readings if own not in tests)
+    if tests:
+        last = layout.time(max(own.last_read for own in tests))
+        yield Line(counted(len(tests), "dbt test"), f"last {last}", margin=margin)
+
+
+def _kinds_of_use(answer: Impact, layout: TextOptions) -> list[Line]:
+    last = f" The last use was {layout.time(answer.last_use)}." if answer.last_use else ""
+    return [Line(f"Kind of use: {', '.join(answer.kinds)}.{last}")] if answer.kinds else []
+
+
+def _use_line(use: WriteUse, layout: TextOptions) -> Line:
+    note = f"last {layout.time(use.last_use)}"
+    if use.ran_without_at:
+        note += f"; it has since run without it, last {layout.time(use.ran_without_at)}"
+    return Line(f"{use.by.name} {use.deed} {name_of(use.target)}", note)
 
 
 def task_line(task: TaskUse) -> Line:
@@ -469,7 +494,10 @@ def _impact(answer: Impact, layout: TextOptions) -> Iterator[Section]:
     in_order = sorted(filters.items(), key=lambda item: item[0][0] not in starts)
     drawn = {*starts, *(target for _, target in trace.graph.edges)}
     roots = [*starts, *sorted({Column(table, WHOLE) for _, table in filters} - drawn)]
-    yield [Line(answer.summary, style=VERDICT_STYLES[answer.verdict])]
+    yield [
+        Line(answer.summary, style=VERDICT_STYLES[answer.verdict]),
+        *_kinds_of_use(answer, layout),
+    ]
     feeds = tree(trace.graph, trace.facts, roots, "downstream", layout, trace.written_by)
     filtering = titled(
         "Filtered or joined on:",
@@ -479,6 +507,7 @@ def _impact(answer: Impact, layout: TextOptions) -> Iterator[Section]:
         ),
     )
     yield from (filtering, feeds) if only_filtered_by(answer.trace) else (feeds, filtering)
+    yield titled("Used by writes that left no edge:", (_use_line(u, layout) for u in answer.uses))
     yield titled("Readers:", reading_lines(answer.readers, layout))
     unread = set(answer.possible_tables) - {own.dataset for own in answer.possible_readers}
     yield titled(
@@ -518,7 +547,7 @@ def _description(answer: Description, layout: TextOptions) -> Iterator[Section]:
         lines.append(Line(name.ljust(width if note else 0), note))
     yield titled("Columns:", lines)
     yield titled("Written by:", (write_line(own, layout) for own in answer.writers))
-    yield titled("Read by:", (reading_line(own, layout) for own in answer.readers))
+    yield titled("Read by:", _reader_lines(answer.readers, layout))
     yield titled(
         "Used to make:",
         (
@@ -605,9 +634,10 @@ def _order(check: OrderCheck, layout: TextOptions) -> Iterator[Section]:
         opposite = " >> ".join(reversed(race.fix.split(" >> ")))
         fix = race.fix + f", or else {opposite}" * ((race.dag_id, opposite) in fixes)
         yield titled(
-            f"{race.dag_id}: {race.reader} reads {tables}, which {race.writer} {race.verb}.",
+            f"{race.dag_id}: {race.reader} {race.reader_verb} {tables}, "
+            f"which {race.writer} {race.verb}.",
             [
-                Line(f"The read came first in {race.read_first} of {counted(race.runs, 'run')}."),
+                Line(race.came_first),
                 Line(f"Add: {fix}", style="green"),
             ],
         )

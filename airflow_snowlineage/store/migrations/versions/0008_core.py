@@ -36,6 +36,8 @@ def upgrade() -> None:
     old.reflect(op.get_bind())
     horizon = _make_meta(old)
     _make_coverage(old)
+    _make_gaps(old, horizon)
+    _make_accesses()
     _make_datasets(old)
     _make_graph()
     _make_writes()
@@ -44,7 +46,7 @@ def upgrade() -> None:
     _change_accounts(old)
     _change_statements(horizon)
     _change_attempts()
-    for name in _REPLACED.split():
+    for name in (*_REPLACED.split(), *old.tables.keys() & {"snapshot_settings"}):
         op.drop_table(name)
 
 
@@ -64,6 +66,7 @@ def _make_meta(old: sa.MetaData) -> datetime | None:
     values = {
         "id": scalar(sa.text("SELECT id FROM store_identity")),
         "horizon": horizon,
+        "snapshot": "snapshot_settings" in old.tables,
         "changed since": _time(scalar(sa.text(underived))),
         "unqueued since": _time(
             scalar(sa.text("SELECT min(at) FROM graph_writes WHERE queue_at IS NOT NULL"))
@@ -92,10 +95,56 @@ def _make_coverage(old: sa.MetaData) -> None:
     rows += [
         (r.account, r.view, r.copied_at, r.copied_at, r.from_file) for r in _rows(old, "tag_copies")
     ]
-    for row in _rows(old, "read_days"):
+    days = list(_rows(old, "read_days"))
+    whole = {(row.account, row.day) for row in days if row.is_whole}
+    for row in days:
+        # A file's first and last days counted as whole, however little of them it held.
+        beside = {(row.account, row.day + timedelta(days=n)) for n in (-1, 1)}
+        is_whole = row.is_whole and (not row.from_file or beside <= whole)
         ends = (datetime.combine(row.day, end, UTC) for end in (time.min, time.max))
-        rows.append((row.account, "reads" if row.is_whole else "some reads", *ends, row.from_file))
+        rows.append((row.account, "reads" if is_whole else "some reads", *ends, row.from_file))
     _insert(table, (dict(zip(table.c.keys(), row, strict=True)) for row in rows))
+
+
+def _make_gaps(old: sa.MetaData, horizon: datetime | None) -> None:
+    table = op.create_table(
+        "gaps",
+        _text("account", primary_key=True),
+        _text("kind", primary_key=True),
+        sa.Column("at", sa.BigInteger(), primary_key=True),
+        _text("subject", primary_key=True),
+        _bytes("names"),
+    )
+    patterns = ""
+    if "snapshot_settings" in old.tables:
+        [given] = (list(map(list, row)) for row in _rows(old, "snapshot_settings"))
+        patterns = json.dumps(given) if any(given) else ""
+    found = set()
+    for row in _rows(old, "read_days"):
+        day = datetime.combine(row.day, time.min, UTC)
+        if patterns:
+            found.add((row.account, "patterns", day, patterns))
+        elif not row.from_file:
+            found.add((row.account, "patterns unknown", day, ""))
+        if horizon and (day < horizon or "snapshot_settings" in old.tables):
+            found.add((row.account, "writes unknown", day, ""))
+    rows = (
+        (account, kind, (day - _EPOCH) // timedelta(microseconds=1), subject, _pack([]))
+        for account, kind, day, subject in found
+    )
+    _insert(table, (dict(zip(table.c.keys(), row, strict=True)) for row in rows))
+
+
+def _make_accesses() -> None:
+    """The next derivation fills it from the statements."""
+    op.create_table(
+        "accesses",
+        *(sa.Column(name, _ID, primary_key=True) for name in ("dataset_id", "id")),
+        _text("account"),
+        _bytes("body"),
+        *(sa.Column(name, sa.BigInteger(), nullable=False) for name in ("first_at", "last_at")),
+        sqlite_with_rowid=False,
+    )
 
 
 def _make_datasets(old: sa.MetaData) -> None:
@@ -150,6 +199,7 @@ def _make_datasets(old: sa.MetaData) -> None:
         put(row.account, relation(row.name), **{name: row._mapping[name] for name in names})
     _insert(table, (row | {"id": id_} for id_, row in merged.items()))
     op.create_index("datasets_by_name", "datasets", ["name"])
+    _sparse_index("datasets_by_kind", "datasets", "kind")
     _sparse_index("datasets_wanted", "datasets", "wanted_until")
     _sparse_index("datasets_by_digest", "datasets", "digest")
     for column in ("account", "dataset", "kind"):
