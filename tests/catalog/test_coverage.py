@@ -2,7 +2,7 @@
 
 import pytest
 
-from airflow_snowlineage.store.accounts import add_write_span
+from airflow_snowlineage.store.accounts import Covers, add_span
 from airflow_snowlineage.store.records import QueryState, Scope
 from tests.catalog.warehouse import hour, replace, write
 
@@ -83,5 +83,5 @@ def test_the_line_of_coverage_says_whose_writes_it_has(warehouse, catalog):
     assert f"Covers writes, {span}" in catalog.upstream("mart").coverage.summary
     for end, words in ((2, "others from 2026-03-01 00:00 to 02:00 UTC"), (4, "by every writer")):
         with warehouse.store.writing() as conn:
-            add_write_span(conn, "acme", hour(0), hour(end))
+            add_span(conn, Covers.WRITES, "acme", hour(0), hour(end))
         assert words in catalog.upstream("mart").coverage.summary

@@ -156,6 +156,13 @@ MERGE = "merge into b using a on a.x = b.x when not matched then insert (x) valu
             {"use": USE, "swap": "create table n like b; alter table n swap with b"},
             ["swap >> use"],
         ),
+        (
+            (),
+            {"build": "create table n as select * from a", "swap": "alter table n swap with b"},
+            ["build >> swap"],
+        ),
+        ((), {"load": LOAD, "clean": "truncate table b"}, ["clean >> load"]),
+        ((), {"one": LOAD, "two": LOAD}, []),
         (("use load",), {"use": USE, "load": LOAD}, []),
         ((), {"one": MERGE, "two": MERGE}, []),
         ((), {"one": TEMPORARY, "two": f"{TEMPORARY}; select x from t"}, []),
@@ -166,6 +173,25 @@ MERGE = "merge into b using a on a.x = b.x when not matched then insert (x) valu
 def test_what_is_a_race(pipeline, chains, tasks, fixes):
     pipeline.run(*chains, **tasks)
     assert [fix for fix, _, _ in pipeline.races()] == fixes
+
+
+def test_a_swap_of_schemas_races_with_its_build_and_its_readers(pipeline):
+    pipeline.sql("create schema next")
+    build, swap = "create table next.b as select 1 x", "alter schema next swap with s"
+    pipeline.run(build=build, check=SELECT, swap=swap)
+    assert [fix for fix, _, _ in pipeline.races()] == ["build >> swap", "swap >> check"]
+
+
+def test_a_clone_of_a_schema_races_with_its_sources_writers_and_its_readers(pipeline):
+    pipeline.run(load=LOAD, clone="create schema twin clone s", check="select x from twin.b")
+    assert [fix for fix, _, _ in pipeline.races()] == ["clone >> check", "load >> clone"]
+
+
+def test_a_read_that_has_always_failed_may_have_lost_a_race(pipeline):
+    pipeline.run(check="select x from MISSING", build="create table missing like a")
+    pipeline.poll()
+    result = pipeline.command()
+    assert (result.exit_code, "check has failed in every run" in result.stdout) == (3, True)
 
 
 def test_only_a_run_that_is_fully_known_shows_that_the_sql_has_changed(pipeline):
@@ -295,3 +321,16 @@ def test_a_race_shows_on_its_dags_tab_and_on_the_home(pipeline):
     assert message["title"] == "Race: add load >> use."
     [item] = client.get("/explore/home").json()["checks"][0]["items"]
     assert (item["text"], item["detail"]) == ("dag: add load >> use", message["text"])
+
+
+@pytest.mark.parametrize(
+    ("other", "verb", "first"), [(USE, "reads", "read"), (LOAD, "adds to", "rows")]
+)
+def test_the_tab_says_when_a_writer_only_drops_or_empties(pipeline, other, verb, first):
+    pipeline.run(other=other, clean="truncate table b")
+    pipeline.poll()
+    tab = TestClient(app_for(pipeline.store.url)).get("/tab/graph?dag_id=dag").json()["tab"]
+    assert [message["text"] for message in tab["messages"]] == [
+        f"Task other {verb} {pipeline.database}.S.B, which clean drops or empties, and neither "
+        f"waits for the other. The {first} came first in 1 of 1 run."
+    ]

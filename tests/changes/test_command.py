@@ -184,7 +184,7 @@ def test_without_the_accounts_readers_a_removal_never_passes(production, tmp_pat
 def test_a_command_that_the_comment_advises_can_be_copied(production, tmp_path, files):
     store = collect(production[0], tmp_path / "store.db", production[1], collect="tasks")
     text = comment(store, files("alter table orders drop column spare"), status=3).stdout
-    assert "`snowlineage backfill`," in text
+    assert "`snowlineage backfill --since 34d`," in text
 
 
 def test_the_comment_gives_the_verdict_first_and_draws_the_way(snapshot, files):

@@ -6,14 +6,16 @@ from datetime import UTC, datetime, timedelta
 
 from click.testing import CliRunner
 
+from airflow_snowlineage.catalog.record import DAYS_NEEDED
 from airflow_snowlineage.cli.main import main
 from airflow_snowlineage.collect.backfill import backfill
 from airflow_snowlineage.collect.poll import run_poll
 from airflow_snowlineage.history.snowflake import Account
 from airflow_snowlineage.history.sql import Window
 from airflow_snowlineage.settings import Settings
-from airflow_snowlineage.store.accounts import Covers, add_write_span
+from airflow_snowlineage.store.accounts import Covers, add_span
 from airflow_snowlineage.store.database import Store
+from airflow_snowlineage.store.reads import PackedReads, ReadDay, save_day
 from airflow_snowlineage.store.records import AttemptKey, Query, Report
 from airflow_snowlineage.store.tables import coverage
 from airflow_snowlineage.store.tasks import record
@@ -44,7 +46,10 @@ def dashboard(number, sql):
 
 
 def collect(sandbox, path, reports=(), **settings):
-    """Collect the whole account two days from now, when today has ended."""
+    """Collect the whole account two days from now, when today has ended.
+
+    A quiet month follows, so that what was made today can get an all-clear.
+    """
     settings = Settings(**{"collect": "account", **settings})
     now = datetime.now(UTC)
     account = Account("sandbox", "snowflake://sandbox", "reader", sandbox.connect)
@@ -59,9 +64,12 @@ def collect(sandbox, path, reports=(), **settings):
         if settings.collects_account:
             # The collector goes by Snowflake's clock, on which today is not over.
             with store.writing() as conn:
-                add_write_span(conn, account.key, now - 2 * DAY, now + 2 * DAY)
+                add_span(conn, Covers.WRITES, account.key, now - 2 * DAY, now + DAYS_NEEDED * DAY)
                 today = coverage.c.kind == Covers.SOME_READS, coverage.c.started_at <= now
                 conn.execute(coverage.update().where(*today).values(kind=Covers.READS))
+                for ahead in range(1, DAYS_NEEDED):
+                    quiet = ReadDay(account.key, now.date() + ahead * DAY, True)
+                    save_day(conn, quiet, PackedReads(account.key, []))
     return path
 
 

@@ -1,9 +1,10 @@
 """Readers and tags for the shop of ``tests/ui/warehouse.py``."""
 
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 
 from sqlalchemy import update
 
+from airflow_snowlineage.catalog.record import DAYS_NEEDED
 from airflow_snowlineage.collect.reads import _save_task_reads
 from airflow_snowlineage.lineage.usage import (
     PRIVACY_CATEGORY,
@@ -36,6 +37,9 @@ def fill(store):
     buyer = path_of(column("RAW.ORDERS.BUYER"))
     with store.writing() as conn:
         save_day(conn, ReadDay(ACCOUNT, TUESDAY.date(), True, True), PackedReads(ACCOUNT, summed))
+        for age in range(1, DAYS_NEEDED + 1):
+            day = datetime.now(UTC).date() - timedelta(days=age)
+            save_day(conn, ReadDay(ACCOUNT, day, True, True), PackedReads(ACCOUNT, []))
         save_copy(conn, Copy(ACCOUNT, TAGS, TUESDAY), [Tag(PRIVACY_CATEGORY, "IS_PERSONAL", buyer)])
         save_copy(conn, Copy(ACCOUNT, POLICIES, TUESDAY), [MaskingPolicy(("MASK_IT",), buyer)])
     # While a task's first run is pending, no one gets an all-clear.

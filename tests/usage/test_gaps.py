@@ -10,7 +10,9 @@ from tests.collect.commands import run
 from tests.history.exports import json_lines
 from tests.usage import rows
 
-COVERED, TODAY = 30, 80  # Hours. The first three days are covered.
+pytestmark = pytest.mark.usefixtures("april")
+
+COVERED, TODAY = 30, 32 * 24 + 8  # Hours. The first 32 days are covered.
 CUT = [{"columnId": -1, "columnName": "TRUNCATED"}]
 
 
@@ -18,7 +20,7 @@ CUT = [{"columnId": -1, "columnName": "TRUNCATED"}]
 def shop(store_url, load):
     with Store.open(store_url) as store:
         shop = Warehouse(store)
-        load(rows.read("ELSE.X", day=1), rows.read("ELSE.X", day=3), into=store_url)
+        load(*rows.month(), rows.read("ELSE.X"), into=store_url)
         ran(shop, "shop/stage", write("RAW.X>STG.X", columns=("X", "Y"), at=1))
         ran(shop, "shop/mart", write("STG.X>MART.X", at=2))
         yield shop
@@ -74,7 +76,7 @@ def test_covered_days_make_up_for_what_capture_always_misses(shop):
 def test_a_missing_row_bears_on_what_its_task_reads_until_the_task_runs_again(shop):
     ran(shop, "shop/mart", at=COVERED, state=QueryState.EXPIRED)
     assert (verdicts(shop), idle(shop)) == (["unknown", "no_use_seen"], (["MART"], False))
-    assert "missed: DB.S.STG." in " ".join(shop.catalog.unused().coverage.notices)
+    assert "Not judged: DB.S.STG." in " ".join(shop.catalog.unused().coverage.notices)
     assert verdicts(shop, days=1) == CLEAR
     ran(shop, "shop/mart", write("STG.X>MART.X", at=TODAY))
     assert verdicts(shop) == CLEAR
@@ -91,15 +93,15 @@ def test_a_row_that_lost_its_columns_bears_on_the_tables_that_it_names(shop, sto
 
     cut = rows.read("", DIRECT_OBJECTS_ACCESSED=table("STG"), OBJECTS_MODIFIED=table("WIDE"))
     load(cut, into=store_url)
-    assert verdicts(shop) == ["unknown", "no_use_seen"]
+    assert verdicts(shop) == ["used", "no_use_seen"]
     assert "STG" not in idle(shop)[0]
 
 
-def test_a_row_that_lost_its_tables_bears_on_everything_until_a_rebuild(shop):
+def test_a_row_that_lost_its_tables_bears_on_everything_even_after_a_rebuild(shop):
     ran(shop, None, write(into="WIDE", columns=("X",), incomplete=True, at=COVERED))
     assert (verdicts(shop), verdicts(shop, days=1)) == (UNKNOWN, CLEAR)
     ran(shop, None, replace("RAW.X>WIDE.X", at=TODAY))
-    assert verdicts(shop) == CLEAR
+    assert (verdicts(shop), verdicts(shop, days=1)) == (UNKNOWN, CLEAR)
 
 
 def test_a_write_that_could_not_be_read_bears_on_everything_in_its_window(shop):
@@ -109,16 +111,16 @@ def test_a_write_that_could_not_be_read_bears_on_everything_in_its_window(shop):
     assert (verdicts(shop), verdicts(shop, days=1)) == (UNKNOWN, CLEAR)
 
 
-def test_a_column_that_is_newer_than_the_last_day_of_reads_gets_no_all_clear(url, load):
-    load(rows.write("T", A="S.A", B="S.B"), rows.read("T.A"))
-    load(rows.write("T", A="S.A", B="S.B", NEW="S.C", day=5))
+def test_a_column_that_is_newer_than_the_first_day_needed_gets_no_all_clear(url, load):
+    load(*rows.month(), rows.write("T", A="S.A", B="S.B"), rows.read("T.A"))
+    load(rows.rebuild("T", A="S.A", B="S.B", NEW="S.C", day=5))
     run(url, "impact", "t.b")
-    assert "D.S.T.NEW was first written after" in run(url, "impact", "t.new", status=3).stdout
+    assert "D.S.T.NEW has not been there" in run(url, "impact", "t.new", status=3).stdout
     assert "  D.S.T: B\n" in run(url, "unused").stdout
 
 
 def test_a_file_that_lost_a_row_covers_no_days_until_it_is_mended(url, load):
-    good = rows.write("T", A="S.A", B="S.B"), rows.read("T.A")
+    good = *rows.month(), rows.write("T", A="S.A", B="S.B"), rows.read("T.A")
     broken = rows.read("T.B", DIRECT_OBJECTS_ACCESSED='[{"objectName": ')
     told = run(
         url, "load", "-", "--account", "sandbox", input=json_lines([*good, broken]), status=1
@@ -134,7 +136,7 @@ def test_a_file_that_lost_a_row_covers_no_days_until_it_is_mended(url, load):
     "column", ["DIRECT_OBJECTS_ACCESSED", "BASE_OBJECTS_ACCESSED", "QUERY_START_TIME"]
 )
 def test_a_file_that_could_hide_a_read_covers_no_days(url, load, column):
-    every = [rows.write("T", A="S.A", B="S.B"), rows.read("T.A"), rows.read("T.A")]
+    every = [*rows.month(), rows.write("T", A="S.A", B="S.B"), rows.read("T.A"), rows.read("T.A")]
     for row in every[-1:] if column == "QUERY_START_TIME" else every:
         del row[column]
     assert f"With {column} missing" in load(*every).stderr
@@ -143,7 +145,8 @@ def test_a_file_that_could_hide_a_read_covers_no_days(url, load, column):
 
 def test_a_column_gets_no_all_clear_while_a_view_could_select_it(url, load, tmp_path):
     top = [{"objectDomain": "View", "objectName": "D.S.V", "columns": [{"columnName": "A"}]}]
-    load(rows.write("T", A="S.A", B="S.B", C="S.C"), rows.read("T.A", DIRECT_OBJECTS_ACCESSED=top))
+    through_view = rows.read("T.A", DIRECT_OBJECTS_ACCESSED=top)
+    load(*rows.month(), rows.write("T", A="S.A", B="S.B", C="S.C"), through_view)
     assert "definitions of views" in run(url, "impact", "t.b", status=3).stdout
     assert "D.S.T:" not in run(url, "unused").stdout
 

@@ -13,15 +13,18 @@ from airflow_snowlineage import open_catalog, to_document
 from airflow_snowlineage.catalog.catalog import Catalog
 from airflow_snowlineage.errors import InputError
 from airflow_snowlineage.settings import Settings
-from airflow_snowlineage.store.accounts import add_write_span
+from airflow_snowlineage.store.accounts import Covers, add_span
 from airflow_snowlineage.store.database import Store
 from airflow_snowlineage.store.reads import PackedReads, ReadDay, save_day
 from tests.catalog import warehouse
 from tests.collect.commands import run
 from tests.ui.serving import app_for
-from tests.usage.rows import drop, read, write
+from tests.usage.rows import drop, month, read, rebuild, write
+
+pytestmark = pytest.mark.usefixtures("april")
 
 SHOP = (
+    *month(),
     write("ORDERS", ID="RAW.ID", TOTAL="RAW.CENTS", NOTE="RAW.NOTE", where="RAW.IS_TEST"),
     write("SALES", TOTAL="ORDERS.TOTAL", ID="ORDERS.ID"),
     write("BACKUP", ID="ORDERS.ID"),
@@ -56,7 +59,7 @@ def readers(answer):
         ("sales.total", "used", {(DASHBOARD, "SALES"): 2}),
         ("sales.id", "no_use_seen", {}),
         ("old_backup", "no_use_seen", {}),
-        ("self", "no_use_seen", {}),
+        ("self", "used", {}),
         ("self.key", "used", {}),
         ("lookup", "used", {("ANN", "LOOKUP"): 1}),
         ("lookup.code", "used", {("ANN", "LOOKUP"): 1}),
@@ -77,7 +80,7 @@ def test_the_text_leads_with_the_verdict_and_says_what_it_rests_on(url, load):
     )
     assert f"    {DASHBOARD}  2 queries, last 2026-03-03" in used
     clear = run(url, "impact", "sales.id").stdout
-    assert clear.startswith("No use seen of D.S.SALES.ID on 3 days (2026-03-01 to 2026-03-03, ")
+    assert clear.startswith("No use seen of D.S.SALES.ID on 32 days (2026-03-01 to 2026-04-01, ")
     assert "from a loaded file" in clear
     assert "share's consumers" in clear
     assert "plain SELECTs" not in clear
@@ -104,8 +107,8 @@ def test_the_window_is_the_last_days_that_the_store_has(load, ask):
     load(*SHOP)
     answer = ask("impact", "lookup", "--days", 1)
     assert answer["days"] == {
-        "first": "2026-03-03",
-        "last": "2026-03-03",
+        "first": "2026-04-01",
+        "last": "2026-04-01",
         "count": 1,
         "from_file": True,
     }
@@ -115,7 +118,7 @@ def test_the_window_is_the_last_days_that_the_store_has(load, ask):
 def test_there_is_no_all_clear_until_a_day_has_every_reader_and_every_writer(url, load, ask):
     def summed(is_whole):
         with Store.open(url) as store, store.writing() as conn:
-            day = ReadDay("sandbox", date(2026, 3, 2), is_whole)
+            day = ReadDay("sandbox", date(2026, 3, 30), is_whole)
             save_day(conn, day, PackedReads("sandbox", []))
 
     load(write("T", X="S.X"))
@@ -125,22 +128,24 @@ def test_there_is_no_all_clear_until_a_day_has_every_reader_and_every_writer(url
     summed(is_whole=True)
     assert "Writers outside Airflow" in ask("impact", "t", status=3)["unknown"][0]
     with Store.open(url) as store, store.writing() as conn:
-        add_write_span(conn, "sandbox", *(datetime(2026, 3, day, tzinfo=UTC) for day in (1, 3)))
-    assert ask("impact", "t")["days"]["from_file"] is False
+        span = (datetime(2026, 3, day, tzinfo=UTC) for day in (30, 31))
+        add_span(conn, Covers.WRITES, "sandbox", *span)
+    assert ask("impact", "t", "--days", 1)["days"]["from_file"] is False
 
 
-def test_a_table_that_is_newer_than_the_last_day_of_reads_gets_no_all_clear(load, ask):
+def test_a_table_that_is_newer_than_the_first_day_needed_gets_no_all_clear(load, ask):
     load(*SHOP)
-    load(write("NEW", X="RAW.ID", day=5))
-    assert "D.S.NEW was first written after" in ask("impact", "new", status=3)["unknown"][0]
+    load(rebuild("NEW", X="RAW.ID", day=31))
+    assert "D.S.NEW has not been there" in ask("impact", "new", status=3)["unknown"][0]
+    assert ask("impact", "new", "--days", 2)["days"]["count"] == 2
 
 
 def test_a_day_whose_reads_are_not_whole_gives_a_new_table_no_all_clear(url, load, ask):
     load(*SHOP)
-    load(write("NEW", X="RAW.ID", day=4))
+    load(rebuild("NEW", X="RAW.ID", day=33))
     with Store.open(url) as store, store.writing() as conn:
-        save_day(conn, ReadDay("sandbox", date(2026, 3, 4), False), PackedReads("sandbox", []))
-    assert "D.S.NEW was first written after" in ask("impact", "new", status=3)["unknown"][0]
+        save_day(conn, ReadDay("sandbox", date(2026, 4, 2), False), PackedReads("sandbox", []))
+    assert "D.S.NEW has not been" in ask("impact", "new", "--days", 1, status=3)["unknown"][0]
 
 
 def test_a_view_gets_no_all_clear_while_definitions_are_not_on_record(load, ask):
@@ -156,7 +161,7 @@ def test_what_is_left_out_of_collection_gets_no_all_clear(url, load):
         catalog = Catalog(store, settings=Settings(exclude_objects=("D.S.OLD_*",)))
         assert catalog.impact("old_backup").verdict == "unknown"
         assert [own.dataset.parts[-1] for own in catalog.unused().tables] == ["SELF"]
-        assert "leaves out are not counted" in " ".join(catalog.impact("sales.id").coverage.notices)
+        assert catalog.impact("sales.id").verdict == "no_use_seen"
 
 
 def test_describe(url, load, ask):
@@ -186,7 +191,7 @@ def test_search_finds_what_is_only_read(url, load):
 
 def test_unused(store_url, load):
     load(*SHOP, write("GONE", X="RAW.ID"), drop("GONE", day=2), into=store_url)
-    load(write("KEPT", X="SEED.X"), write("NEW", X="KEPT.X", day=5), into=store_url)
+    load(write("KEPT", X="SEED.X"), rebuild("NEW", X="KEPT.X", day=5), into=store_url)
     answer = json.loads(run(store_url, "unused", "--to", "json").stdout)
     assert [own["name"][4:] for own in answer["tables"]] == ["BACKUP", "OLD_BACKUP", "SELF"]
     assert {own["table"][4:]: set(own["columns"]) for own in answer["columns"]} == {
@@ -194,8 +199,8 @@ def test_unused(store_url, load):
         "SALES": {"ID"},
     }
     text = run(store_url, "unused").stdout
-    assert text.startswith("No use seen of 3 tables and 2 other columns on 3 days")
-    assert "newer than the last whole day of reads: D.S.NEW." in text
+    assert text.startswith("No use seen of 3 tables and 2 other columns on 32 days")
+    assert "Not judged: D.S.NEW." in text
 
 
 def test_a_task_could_stop_only_if_all_that_it_writes_has_no_reader(url, load):
@@ -210,7 +215,7 @@ def test_a_task_could_stop_only_if_all_that_it_writes_has_no_reader(url, load):
         ran = warehouse.Warehouse(store).ran
         ran("d/idle", copy("A", "B"), account="sandbox")
         ran("d/mixed", copy("A", "C"), copy("A", "READ"), account="sandbox")
-    load(read("", DIRECT_OBJECTS_ACCESSED=reading("READ")))
+    load(*month(), read("", DIRECT_OBJECTS_ACCESSED=reading("READ")))
     with open_catalog(url.database) as catalog:
         answer = catalog.unused()
         assert [own.dataset.parts[-1] for own in answer.tables] == ["B", "C"]
@@ -278,7 +283,7 @@ def test_unused_lists_exactly_what_impact_finds_no_reader_for(url, load, seed):
         )
         for table in tables
     ]
-    load(*writes, read(some_column()), read(some_column()))
+    load(*month(), *writes, read(some_column()), read(some_column()))
     with open_catalog(url.database) as catalog:
         answer = catalog.unused()
         listed = {own.dataset.parts[-1] for own in answer.tables}

@@ -26,7 +26,7 @@ from airflow_snowlineage.store.tables import readers
 from tests.collect.commands import run
 from tests.history.exports import delimited, json_lines
 from tests.usage import people
-from tests.usage.rows import read, write
+from tests.usage.rows import read, stage_and_table_of_one_id, write
 
 MARKS = {
     '/* {"app": "dbt", "node_id": "test.shop.unique_id"} */': "dbt test.shop.unique_id",
@@ -40,6 +40,10 @@ MARKS = {
     '-- Sigma Σ {"sourceUrl":"https://example.com/o/workbook/Sales-3x?a=b"}': (
         "Sigma workbook Sales-3x"
     ),
+    '/* {"project_uuid":"1a","dashboard_uuid":"2b-c","chart_uuid":"3d"} */': (
+        "Lightdash dashboard 2b-c"
+    ),
+    '/* {"project_uuid": "1a", "chart_uuid": "3d"} */': "Lightdash chart 3d",
     """-- Looker Query Context '{"user_id":1}'""": "Looker",
     '/* {"app": "dbt", "node_id": "a@example.com"} */': "",
 }
@@ -135,7 +139,7 @@ def test_loading_again_with_an_account_moves_the_reads(store_url, load):
     load(*rows, into=store_url)
     answer = json.loads(run(store_url, "describe", "t", "--to", "json").stdout)
     assert (answer["account"], stored(store_url)) == ("sandbox", {("T", "X", "BI"): 1})
-    run(store_url, "unused")
+    assert "any whole day" in run(store_url, "unused", status=3).stdout
 
 
 def test_a_row_that_lost_its_columns_reads_them_all(sandbox, url, load, tmp_path):
@@ -148,27 +152,28 @@ def test_a_row_that_lost_its_columns_reads_them_all(sandbox, url, load, tmp_path
     assert stored(url) == stored(other) == {("T", "", "BI"): 2}
 
 
-def test_only_a_file_that_holds_reads_covers_the_days_that_it_spans(url, tmp_path):
+def test_only_a_file_that_holds_reads_covers_the_days_that_it_spans_whole(url, tmp_path):
     procedure = [{"objectDomain": "Procedure", "objectName": "D.S.P"}]
     files = {
-        "reads": [write("T", X="S.X", day=1), read("T.X", day=3)],
+        "reads": [write("T", X="S.X", day=1), read("T.X", day=4)],
         "writes": [write("T", X="S.X", day=9), read("", day=9, DIRECT_OBJECTS_ACCESSED=procedure)],
     }
     for name, rows in files.items():
         (tmp_path / name).write_text(json_lines(rows))
     told = run(url, "load", *(tmp_path / name for name in files)).stderr
-    assert "every writer and reader from 2026-03-01 to 2026-03-03" in told
-    assert days(url) == dict.fromkeys((1, 2, 3), (True, True))
+    assert "every writer and reader from 2026-03-02 to 2026-03-03" in told
+    assert days(url) == {1: (False, True), 2: (True, True), 3: (True, True), 4: (False, True)}
 
 
-def test_a_whole_day_from_snowflake_replaces_a_file_and_no_file_changes_it(
+def test_a_whole_day_from_snowflake_replaces_a_file_and_a_later_file_adds_to_it(
     sandbox, store_url, load
 ):
     load(read("T.X", user="FILE"), into=store_url)
     sandbox.load_rows([read("T.X")])
     assert backfill(store_url, sandbox) == [3, 2, 1]
-    load(read("T.X"), read("T.X"), read("U.X"), into=store_url)
     assert stored(store_url) == {("T", "X", "BI"): 1}
+    load(read("T.X"), read("T.X"), read("U.X"), into=store_url)
+    assert stored(store_url) == {("T", "X", "BI"): 2, ("U", "X", "BI"): 1}
     assert backfill(store_url, sandbox) == []
 
 
@@ -223,6 +228,17 @@ def test_the_sums_of_unwanted_objects_stay_in_snowflake(sandbox):
     with session_of(sandbox) as session:
         found = session.fetch(sums(march, Settings(exclude_objects=("*.*.hid*",))))
     assert [row["OBJECT_NAME"] for row in found] == ["D.S.T"]
+
+
+def test_snowflake_sums_a_table_that_has_the_id_of_a_temporary_stage(sandbox, url):
+    made, _ = rows = stage_and_table_of_one_id()
+    query = {"QUERY_ID": made["QUERY_ID"], "START_TIME": made["QUERY_START_TIME"]}
+    query |= {"QUERY_TYPE": "CREATE", "QUERY_TEXT": "create temporary stage files"}
+    del made["IS_TEMPORARY"]
+    sandbox.load_rows(rows)
+    sandbox.load_rows([query], "QUERY_HISTORY")
+    backfill(url, sandbox)
+    assert stored(url) == {("T", "X", "BI"): 1}
 
 
 def test_a_tag_credits_its_task_only_from_a_trusted_user(sandbox, url):

@@ -10,7 +10,9 @@ from fastapi.testclient import TestClient
 from tests.collect.commands import run
 from tests.history.exports import json_lines
 from tests.ui.serving import app_for
-from tests.usage.rows import drop, read, rebuild, unload, write
+from tests.usage.rows import drop, month, read, rebuild, unload, write
+
+pytestmark = pytest.mark.usefixtures("april")
 
 
 def tag(name, value="IDENTIFIER", called="SNOWFLAKE.CORE.PRIVACY_CATEGORY"):
@@ -118,6 +120,7 @@ def test_a_table_holds_the_data_until_it_is_rebuilt(load, govern, copies):
 
 def test_tags_are_chosen_by_name_and_value_and_are_inherited(load, govern, copies):
     load(write("B", X="A.X", Y="A.Y"), write("C", X="B.X"), unload("B.Y"))
+    load(*month(), read("ELSE.X"))
     govern(tags=[tag("A", "high", "D.S.PII"), tag("C", "low", "D.S.PII"), tag("", "", "D.S.ALL")])
     found = copies("--tag", "pii")
     assert {name: own["sources"] for name, own in found.items() if name != "@OUT"} == {
@@ -149,3 +152,26 @@ def test_a_mistyped_tag_among_several_is_not_passed_over(url, load, govern):
 def test_tags_with_no_lineage_get_no_all_clear(url, govern):
     govern(tags=[tag("A.X")])
     assert "no writes are on record" in run(url, "sensitive", status=3).stdout
+
+
+def test_a_copy_outlives_the_tagged_table_that_it_came_from(load, govern, copies):
+    load(write("MAILING", E="PEOPLE.EMAIL"))
+    govern(tags=[tag("PEOPLE.EMAIL"), tag("STAFF.EMAIL")])
+    load(drop("PEOPLE", day=2))
+    govern(tags=[tag("STAFF.EMAIL")])
+    assert copies()["MAILING.E"]["sources"] == ["D.S.PEOPLE.EMAIL"]
+
+
+def test_only_a_record_of_every_writer_gives_an_all_clear(url, load, govern, copies):
+    load(write("B", X="A.X"))
+    govern(tags=[tag("A.EMAIL")])
+    assert "outside Airflow have not been collected" in run(url, "sensitive", status=3).stdout
+    load(*month(first=32), read("B.X", day=32))
+    assert copies(status=0) == {}
+
+
+def test_a_row_that_was_cut_short_could_hide_a_copy(url, load, govern):
+    cut = [{"objectDomain": "Table", "objectName": "D.S.WIDE", "columns": "TRUNCATED"}]
+    load(*month(), write("B", X="A.X"), read("B.X"), read("A.EMAIL", OBJECTS_MODIFIED=cut))
+    govern(tags=[tag("A.EMAIL")])
+    assert "cut short its record of what D.S.WIDE" in run(url, "sensitive", status=3).stdout

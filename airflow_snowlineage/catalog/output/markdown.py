@@ -163,7 +163,7 @@ def _text(sentence: str) -> str:
     """A sentence that may hold names. Each word that could be more than text becomes code."""
     is_plain = re.compile(r"\(?[^\W_]+(?:[-',:][^\W_]+)*\)?[.,:;]?").fullmatch
     # A command that the sentence quotes is code already, and stays in one piece.
-    command = r"`snowlineage [a-z -]+`[.,:;]?"
+    command = r"`(?:snowlineage |load)[a-z0-9 -]*`[.,:;]?"
     setting = r"\[snowlineage\] \w+ = \w+"
     words = re.findall(rf"(?:{command}|{setting})(?!\S)|\S+", printable(sentence))
     return " ".join(
