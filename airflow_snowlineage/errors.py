@@ -25,3 +25,7 @@ class StoreError(SnowlineageError):
 
 class NotPermittedError(InputError):
     """The question is only for those who may read every DAG."""
+
+
+class NotUnderstood(Exception):
+    """SQL whose meaning cannot be told for certain. The message says why, and quotes no literal."""

@@ -49,6 +49,11 @@ class Settings:
     include_sql: bool = _option(
         False, "Store the text of captured statements and send it in events. SQL can hold secrets."
     )
+    formulas: bool = _option(
+        False,
+        "Fetch the text of each distinct write, to show the formula of each column. Only formulas "
+        "are kept, with strings and long numbers masked.",
+    )
 
     store_path: str = _option(
         "", "The SQLite file of the store. Empty means `snowlineage.db` in AIRFLOW_HOME."

@@ -14,7 +14,8 @@ from airflow_snowlineage.catalog.words import (
     counted,
 )
 from airflow_snowlineage.changes.breaks import Break
-from airflow_snowlineage.changes.model import Removal
+from airflow_snowlineage.changes.model import Alteration, Note, Removal
+from airflow_snowlineage.lineage.formulas import Derivation, RowClause
 from airflow_snowlineage.lineage.graph import (
     pair_order,
     strongest,
@@ -69,6 +70,9 @@ class EdgeInfo(Struct, frozen=True):
     """For a carried edge, the tables that it came through, which no longer hold those rows."""
     doubt: str | None = None
     """Why it may be false."""
+    formula: str | None = None
+    """How the target column is computed, if its SQL is known and the user may see it."""
+    derivation: Derivation | None = None
 
 
 class Coverage(Struct, frozen=True):
@@ -120,6 +124,11 @@ class Trace(Struct, frozen=True):
     cut: bool
     coverage: Coverage
     possible_links: tuple[PossibleLink, ...] = ()
+    clauses: dict[Dataset, tuple[RowClause, ...]] = {}
+    """The filters, joins and groupings that decide each table's rows, where its SQL is known."""
+    deciding: dict[Dataset, tuple[Column, ...]] = {}
+    """Upstream only: for each table, the columns of others that only decide its rows."""
+    hint: str = ""
 
     @property
     def start(self) -> Match:
@@ -326,6 +335,8 @@ def _by_table(edges: Mapping[Pair, EdgeInfo]) -> dict[Pair, EdgeInfo]:
             first_seen=min(info.first_seen for info in groups[pair]),
             tasks=each_task_once(task for info in groups[pair] for task in info.tasks),
             through=groups[pair][0].through if all(info.through for info in groups[pair]) else (),
+            formula=None,
+            derivation=None,
             doubt=groups[pair][0].doubt if all(info.doubt for info in groups[pair]) else None,
         )
         for pair in sorted(groups, key=pair_order)
@@ -376,6 +387,8 @@ class Verdict(StrEnum):
     NO_USE_SEEN = "no_use_seen"
     UNKNOWN = "unknown"
     """No use was seen, but it could have been missed."""
+    VALUES_CHANGE = "values_change"
+    """Only for a change: nothing fails, but something in use gets other values or rows."""
 
 
 class WriteUse(Struct, frozen=True):
@@ -469,6 +482,8 @@ class DescribedColumn(Struct, frozen=True):
     masking_policy: MaskingPolicy | None
     feeds: tuple[Dataset, ...]
     """What is made from it, or filters or joins on it."""
+    formula: str | None = None
+    derivation: Derivation | None = None
 
 
 class Description(Struct, frozen=True):
@@ -487,6 +502,7 @@ class Description(Struct, frozen=True):
     dropped_at: datetime | None
     days: Days
     coverage: Coverage
+    clauses: tuple[RowClause, ...] = ()
 
     @property
     def last_write(self) -> datetime | None:
@@ -629,6 +645,31 @@ class Removed(Struct, frozen=True):
     readers: tuple[Reading, ...]
 
 
+class Altered(Struct, frozen=True):
+    """A change to what a column or a table holds, with who gets it."""
+
+    alteration: Alteration
+    tables: tuple[Column, ...]
+    """What it feeds."""
+    readers: tuple[Reading, ...]
+    is_clear: bool
+    """Nothing uses it, and nothing could have hidden a use."""
+
+    @property
+    def is_used(self) -> bool:
+        return bool(self.tables or self.readers)
+
+    @property
+    def reached(self) -> list[str]:
+        readers = sorted(
+            {own.reader for own in self.readers}, key=lambda own: (not own.label, own.name)
+        )
+        return [
+            *map(name_of, self.tables),
+            *dict.fromkeys(own.label or own.name for own in readers),
+        ]
+
+
 class ChangeImpact(Struct, frozen=True):
     verdict: Verdict
     summary: str
@@ -644,6 +685,9 @@ class ChangeImpact(Struct, frozen=True):
     graph: Graph
     cut: bool
     coverage: Coverage
+    altered: tuple[Altered, ...] = ()
+    failing: tuple[Note, ...] = ()
+    """The change's own statements that Snowflake or dbt would refuse."""
 
 
 def uses(

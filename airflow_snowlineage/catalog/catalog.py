@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import UTC, date, datetime
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self
+
+from msgspec.structs import replace
 
 from airflow_snowlineage.catalog.answers import (
     ChangeImpact,
@@ -23,6 +25,7 @@ from airflow_snowlineage.catalog.answers import (
     Unused,
 )
 from airflow_snowlineage.catalog.changes import Production, change_impact, read_scripts
+from airflow_snowlineage.catalog.formulas import HOW_TO_TURN_ON, with_formulas
 from airflow_snowlineage.catalog.graph import VisibleGraph
 from airflow_snowlineage.catalog.impact import describe, impact
 from airflow_snowlineage.catalog.order import check_order
@@ -36,12 +39,13 @@ from airflow_snowlineage.catalog.snapshot import require_runs
 from airflow_snowlineage.catalog.trace import Expansion, Walk, explore, to_trace
 from airflow_snowlineage.catalog.unused import unused
 from airflow_snowlineage.catalog.words import When, to_time
-from airflow_snowlineage.changes.names import Renaming, to_schema
+from airflow_snowlineage.changes.names import Renaming, Warehouse, to_schema
 from airflow_snowlineage.errors import InputError
 from airflow_snowlineage.lineage.lookup import Match, checked, search
 from airflow_snowlineage.lineage.model import Sources
 from airflow_snowlineage.settings import Settings
 from airflow_snowlineage.store.database import Store
+from airflow_snowlineage.store.formulas import has_formulas
 from airflow_snowlineage.store.records import Scope
 from airflow_snowlineage.store.tables import NO_TASK
 
@@ -63,6 +67,7 @@ class Catalog:
     :param visible_dags: Answer as if no other DAG had ever run. None means every DAG, and also
         the statements that came from outside Airflow.
     :param settings: Used to tell how long a wait can last.
+    :param may_read_sql: Says of each DAG whether its formulas may be shown. By default, all may.
     """
 
     def __init__(
@@ -71,7 +76,9 @@ class Catalog:
         visible_dags: frozenset[str] | None = None,
         *,
         settings: Settings | None = None,
+        may_read_sql: Callable[[str], bool] = lambda _: True,
     ) -> None:
+        self._may_read_sql = may_read_sql
         self._store = store
         self._visible = None if visible_dags is None else frozenset(visible_dags) - {NO_TASK}
         self._settings = settings or Settings()
@@ -134,7 +141,8 @@ class Catalog:
     ) -> tuple[Trace, list[Expansion]]:
         """For the explorer's page: both sides of a name, and the steps that would show more."""
         with self._view(as_of) as view:
-            return explore(view, view.resolve(name, account), steps, sources, EDGE_LIMIT)
+            trace, further = explore(view, view.resolve(name, account), steps, sources, EDGE_LIMIT)
+            return with_formulas(view, trace, self._may_read_sql), further
 
     def home_page(self) -> Document:
         with self._view() as view:
@@ -147,7 +155,7 @@ class Catalog:
 
     def table_page(self, name: str, account: str | None = None) -> Document:
         with self._view() as view:
-            return table_page(view, view.resolve(name, account), EDGE_LIMIT)
+            return table_page(view, view.resolve(name, account), EDGE_LIMIT, self._may_read_sql)
 
     def search(self, text: str, *, limit: int = 50) -> Found:
         """Datasets and columns whose names hold the typed words, or fit a pattern."""
@@ -185,21 +193,23 @@ class Catalog:
         base: StrPath | None = None,
         schema: str | None = None,
         mapping: str | Iterable[str] = (),
+        variables: Mapping[str, str] | None = None,
         days: int = DAYS,
         account: str | None = None,
         limit: int = IMPACT_EDGE_LIMIT,
     ) -> ChangeImpact:
-        """Who depends on what a change drops or renames. It needs every DAG to be visible.
+        """What a change breaks or alters, and for whom. It needs every DAG to be visible.
 
         :param sql: The changed files.
         :param dbt: Or else the ``target`` folder of a compiled dbt project.
         :param base: A checkout of the base branch, or the ``target`` folder compiled from it.
         :param schema: The ``DB.SCHEMA`` that each file starts in.
         :param mapping: Each ``FROM=TO`` reads a CI database or schema as production's.
+        :param variables: The text of each Jinja expression, such as ``params.db``.
         """
         # sqlglot is slow to import, and no other question needs it.
         from airflow_snowlineage.changes.dbt import Project
-        from airflow_snowlineage.changes.replay import of_scripts
+        from airflow_snowlineage.changes.files import of_scripts
 
         _check_counts(days=days, limit=limit)
         renaming, paths = Renaming(_some(mapping)), _some(sql)
@@ -207,12 +217,13 @@ class Catalog:
             raise InputError("give either SQL files or a dbt target folder.")
         with self._view() as view:
             production = Production(view, account, days)
-            schemas, former = production.schemas, Path(base) if base else None
+            warehouse = Warehouse(production.schemas, production.types, renaming, to_schema(schema))
+            former = Path(base) if base else None
             if not dbt:
                 scripts, olds = read_scripts(paths, former)
-                change = of_scripts(scripts, schemas, to_schema(schema), renaming, olds)
+                change = of_scripts(scripts, warehouse, olds if base else None, variables or {})
             else:
-                change = Project(Path(dbt), former).change(schemas, production.builders(), renaming)
+                change = Project(Path(dbt), former).change(warehouse, production.builders())
             return change_impact(production, change, days, limit, self._settings)
 
     def describe(
@@ -221,7 +232,9 @@ class Catalog:
         """A table's columns and tags, who writes it, who reads it, and when last."""
         _check_counts(days=days)
         with self._view() as view:
-            return describe(view, view.resolve(name, account), days, IMPACT_EDGE_LIMIT)
+            return describe(
+                view, view.resolve(name, account), days, IMPACT_EDGE_LIMIT, self._may_read_sql
+            )
 
     def unused(self, *, days: int = DAYS, account: str | None = None) -> Unused:
         """What is written but leads to no reader. It needs every DAG to be visible."""
@@ -346,7 +359,9 @@ class Catalog:
                 limit=limit,
                 seen_since=None if seen_since is None else to_time(seen_since),
             )
-            return to_trace(view, [walk])
+            trace = with_formulas(view, to_trace(view, [walk]), self._may_read_sql)
+            is_off = not (self._settings.formulas or has_formulas(view.conn))
+            return replace(trace, hint=HOW_TO_TURN_ON * (is_off and upstream and bool(trace.facts)))
 
     @contextmanager
     def _view(self, as_of: When | None = None) -> Iterator[VisibleGraph]:

@@ -1,4 +1,4 @@
-"""``impact --sql`` and ``impact --dbt``: who depends on what a change drops or renames."""
+"""``impact --sql`` and ``impact --dbt``: what a change breaks or alters, and for whom."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from airflow_snowlineage.catalog.answers import (
+    Altered,
     ChangeImpact,
     Days,
     Impact,
@@ -29,11 +30,11 @@ from airflow_snowlineage.catalog.trace import Walk
 from airflow_snowlineage.catalog.words import counted, listed
 from airflow_snowlineage.catalog.writers import make_tasks
 from airflow_snowlineage.changes.breaks import Break, Breaks, RecordedWrite, find_breaks
-from airflow_snowlineage.changes.model import Change, dbt_node
+from airflow_snowlineage.changes.model import Alteration, Change, Note, dbt_node
 from airflow_snowlineage.errors import InputError, NotPermittedError
 from airflow_snowlineage.exports.text import read_text
 from airflow_snowlineage.lineage.accesses import reader_of
-from airflow_snowlineage.lineage.graph import make_graph
+from airflow_snowlineage.lineage.graph import make_graph, whole_of
 from airflow_snowlineage.lineage.lookup import Match
 from airflow_snowlineage.lineage.model import (
     SHOWN,
@@ -47,6 +48,7 @@ from airflow_snowlineage.lineage.model import (
     Pair,
     Sources,
     Space,
+    name_of,
 )
 from airflow_snowlineage.lineage.objects import is_view
 from airflow_snowlineage.lineage.usage import Reader, Reading, by_reader
@@ -57,8 +59,9 @@ from airflow_snowlineage.store.datasets import (
     find_datasets,
     known_fields,
     read_datasets,
+    view_notes,
 )
-from airflow_snowlineage.store.gaps import GapKind
+from airflow_snowlineage.store.gaps import Gap, GapKind
 from airflow_snowlineage.store.graph import WriteSummary, columns_in_graph, datasets_in_graph
 
 _EVERY_EDGE = 10_000_000
@@ -89,6 +92,8 @@ class Production:
             own.dataset: own.kind for own in stored if own.account == self.account and own.kind
         }
         relations = [each for each in ids.values() if _is_relation(each) and each not in dropped]
+        fields = known_fields(view.conn, self.account, relations)
+        self.types = {t: {field.name: field.type for field in own} for t, own in fields.items()}
         self.schemas = self._schemas(relations)
         self.edges: dict[Pair, Evidence] = {}
         self.filters: set[tuple[Column, Dataset]] = set()
@@ -113,6 +118,10 @@ class Production:
                 found[dataset] = sorted(writers, key=lambda who: bool(dbt_node(who)))[-1]
         return found
 
+    def written_by(self, tasks: Collection[tuple[str, str]]) -> list[Dataset]:
+        every = self._writes.items() if tasks else ()
+        return [table for table, own in every if any((w.dag_id, w.task_id) in tasks for w in own)]
+
     def writes_around(self, datasets: Collection[Dataset]) -> list[RecordedWrite]:
         """Those into the datasets, and into whatever reads them directly."""
         walk = self._walk(datasets)
@@ -121,13 +130,17 @@ class Production:
         reads: dict[Dataset, set[Column]] = defaultdict(set)
         for source, fed in (*walk.edges, *walk.filters):
             reads[fed.dataset].add(source)
-        found = []
+        found, notes = [], view_notes(self.view.conn, self.account, reads)
         for target in sorted({*datasets, *reads}):
             writes = [] if is_view(self.kinds.get(target, "")) else self._writes_into(target)
             # A view's reads, and any other that no single write accounts for.
             if rest := reads[target].difference(*(write.reads for write in writes)):
                 columns = frozenset(self.schemas.get(target, ()))
-                writes.append(RecordedWrite(target, None, columns, frozenset(rest), True))
+                stars = notes[target].stars if target in notes else None
+                known = None if stars is None else frozenset(stars)
+                writes.append(
+                    RecordedWrite(target, None, columns, frozenset(rest), True, stars=known)
+                )
             found += writes
         return found
 
@@ -170,8 +183,7 @@ class Production:
     def _schemas(self, datasets: list[Dataset]) -> dict[Dataset, tuple[str, ...]]:
         """From COLUMNS where a poll has fetched them, and else all that were written or read."""
         view = self.view
-        fields = known_fields(view.conn, self.account, datasets)
-        names = {d: dict.fromkeys(field.name for field in fields.get(d, ())) for d in datasets}
+        names = {d: dict.fromkeys(self.types.get(d, ())) for d in datasets}
         writes = [write for own in self._writes.values() for write in own]
         for _, summary in view.summaries(writes):
             self.kinds.update(summary.kinds)
@@ -180,7 +192,7 @@ class Production:
         unlisted = self.ids(
             dataset
             for dataset in datasets
-            if dataset not in fields
+            if dataset not in self.types
             and not (names[dataset] and any(write.rebuilds for write in self._writes[dataset]))
         )
         in_graph = columns_in_graph(view.conn, unlisted, None)
@@ -233,7 +245,7 @@ def _choose(view: VisibleGraph, accounts: set[str], wanted: str | None) -> str:
     return accounts.pop()
 
 
-NOT_JUDGED = "Drops and renames are judged. Types, values and grants are not."
+NOT_COMPARED = "Values were not compared. Give --base to see what a formula or a filter changes."
 
 
 def read_scripts(
@@ -276,7 +288,10 @@ def change_impact(
     touched = {
         *(removal.column.dataset for removal in change.removals),
         *change.shifted,
+        *change.recreated,
+        *(own.column.dataset for own in change.emptied),
         *(write.target for write in (*change.writes, *change.former_writes)),
+        *production.written_by(change.deleted_tasks),
     }
     writes = production.writes_around(touched)
     found = find_breaks(change, writes, production.schemas)
@@ -311,10 +326,18 @@ def change_impact(
         kinds = {name.dataset: production.kinds.get(name.dataset, unlisted) for name in names}
         gaps = find_gaps(record, settings, kinds, names)
         unknown += explain(gap for gap in gaps if gap.kind is not GapKind.LOST_TAGS)
-    is_used = bool(found.broken or direct)
-    verdict = Verdict.USED if is_used else Verdict.UNKNOWN if unknown else Verdict.NO_USE_SEEN
+    altered, doubts = _with_reach(production, record, _alterations(change, writes), limit, settings)
+    unknown = list(dict.fromkeys((*unknown, *doubts)))
+    failing = (*change.failing, *found.failing, *_stale_streams(change, writes, production))
+    readers = by_reader({*readers, *(reading for own in altered for reading in own.readers)})
+    if found.broken or direct or failing or any(a.is_used and a.alteration.breaks for a in altered):
+        verdict = Verdict.USED
+    elif unknown:
+        verdict = Verdict.UNKNOWN
+    else:
+        verdict = Verdict.NO_USE_SEEN if all(a.is_clear for a in altered) else Verdict.VALUES_CHANGE
     notices = [
-        NOT_JUDGED,
+        *[NOT_COMPARED] * (not change.was_compared),
         *[NOT_RECORDED] * (verdict is Verdict.NO_USE_SEEN and bool(removed)),
     ]
     if strangers := {each.column.dataset for each in found.removals} - production.schemas.keys():
@@ -322,7 +345,7 @@ def change_impact(
     around = production.ids({each.column.dataset for each in found.removals} | set(broken))
     return ChangeImpact(
         verdict=verdict,
-        summary=_summary(verdict, removed, production.kinds, record.days),
+        summary=_summary(verdict, removed, altered, failing, production.kinds, record.days),
         removed=removed,
         mended=found.mended,
         downstream=tuple(sorted(set(beyond.graph.columns) - set(broken))) if beyond else (),
@@ -333,6 +356,69 @@ def change_impact(
         graph=_graph(production, found, beyond),
         cut=bool(beyond and beyond.cut),
         coverage=with_readers(cover(view, notices, downstream_of=around), record.days),
+        altered=altered,
+        failing=failing,
+    )
+
+
+def _alterations(change: Change, recorded: Iterable[RecordedWrite]) -> list[Alteration]:
+    """A table that production rebuilds anyway is empty only until then."""
+    rebuilt = {own.target for own in recorded if own.writer and own.rebuilds and own.recurs}
+    emptied = (replace(own, breaks=own.column.dataset not in rebuilt) for own in change.emptied)
+    return [*change.alterations, *emptied]
+
+
+def _stale_streams(
+    change: Change, recorded: Collection[RecordedWrite], production: Production
+) -> Iterator[Note]:
+    for write in (own for own in recorded if production.kinds.get(own.target) == "stream"):
+        for table in sorted(write.sources & change.recreated.keys()):
+            why = f"it replaces {name_of(table)}, so the stream {name_of(write.target)} goes stale."
+            yield Note(change.recreated[table], why)
+
+
+def _with_reach(
+    production: Production,
+    record: Record,
+    alterations: Sequence[Alteration],
+    limit: int,
+    settings: Settings,
+) -> tuple[tuple[Altered, ...], tuple[str, ...]]:
+    """Return who gets each alteration, and why one that breaks its users has no all-clear."""
+    reach = {}
+    for column in {own.column for own in alterations}:
+        starts = [Match.of(production.account, column)]
+        walk = Walk(
+            record.view, starts, Sources.COMBINED, upstream=False, limit=limit, past_filters=True
+        )
+        fed = [
+            target for _, target in (*walk.edges, *walk.filters) if target.dataset != column.dataset
+        ]
+        fed = fed if column.name else list(map(whole_of, fed))
+        names = record.under_every_name([column])
+        written = (seen.access.other for seen in record.read_by_writes(names))
+        known = {own.dataset for own in (*fed, *names)}
+        others = [] if fed else [Column(own, WHOLE) for own in written if own and own not in known]
+        reach[column] = (
+            tuple(dict.fromkeys((*fed, *others))),
+            tuple(record.readers_of({*names, *fed})),
+        )
+    idle = [column for column, found in reach.items() if not any(found)]
+    kinds = {own.dataset: production.kinds.get(own.dataset, "table") for own in idle}
+    gaps = find_gaps(record, settings, kinds, idle) if idle else []
+
+    def hiding(column: Column) -> list[Gap]:
+        ends = {column, whole_of(column)}
+        bearing = (gap for gap in gaps if not gap.names or not ends.isdisjoint(gap.names))
+        return [gap for gap in bearing if column in idle and gap.kind is not GapKind.LOST_TAGS]
+
+    altered = [
+        Altered(own, *reach[own.column], own.column in idle and not hiding(own.column))
+        for own in alterations
+    ]
+    altered.sort(key=lambda own: (not own.is_used, not own.alteration.breaks))
+    return tuple(altered), explain(
+        g for own in alterations if own.breaks for g in hiding(own.column)
     )
 
 
@@ -417,17 +503,29 @@ def _graph(production: Production, found: Breaks, beyond: Impact | None) -> Grap
 
 
 def _summary(
-    verdict: Verdict, removed: Sequence[Removed], kinds: Mapping[Dataset, str], days: Days
+    verdict: Verdict,
+    removed: Sequence[Removed],
+    altered: Sequence[Altered],
+    failing: Sequence[Note],
+    kinds: Mapping[Dataset, str],
+    days: Days,
 ) -> str:
     if verdict is Verdict.UNKNOWN:
         return "Unknown: no break was seen, but one could have been missed."
-    if not removed:
-        return "No use seen: this change drops and renames nothing."
+    if verdict is Verdict.VALUES_CHANGE:
+        names = dict.fromkeys(name_of(own.alteration.column) for own in altered if not own.is_clear)
+        return f"Values change: nothing fails, but this change alters {listed(list(names))}."
+    if verdict is Verdict.NO_USE_SEEN and not (removed or altered):
+        return "No use seen: this change removes nothing, and alters nothing that was compared."
     if verdict is Verdict.NO_USE_SEEN:
-        return f"No use seen of what this change removes, on {days}."
+        return f"No use seen of what this change {'removes' if removed else 'alters'}, on {days}."
+    spoilt = [own for own in altered if own.alteration.breaks]
     breaks = [each for one in removed for each in one.breaks]
     counts = Counter(sorted(kinds.get(d, "table") for d in {each.dataset for each in breaks} if d))
-    counts["reader"] = len({own.reader for one in removed for own in one.readers})
+    counts.update(kinds.get(d, "table") for d in {c.dataset for one in spoilt for c in one.tables})
+    counts["statement"] = len(failing)
+    readings = (*(one.readers for one in removed), *(one.readers for one in spoilt))
+    counts["reader"] = len({own.reader for some in readings for own in some})
     counts["reader"] += len({each.place for each in breaks if each.dataset is None})
     parts = [counted(count, noun) for noun, count in counts.items() if count]
     most = ", ".join(parts[:-1])

@@ -75,8 +75,8 @@ _SENTENCES = {
     GapKind.CLONE: "{names} is in use and may be a clone of it. Snowflake does not record what a "
     "schema is cloned from, so check that by hand.",
     GapKind.UNRECORDED: "Snowflake does not record every read of {names}. Check those by hand.",
-    GapKind.LEFT_OUT: "include_objects or exclude_objects left out {names}. Change that, and run "
-    "`snowlineage backfill --since 90d --restart`.",
+    GapKind.LEFT_OUT: "include_objects or exclude_objects left out {names}. Change that, and then "
+    "load a new export or run `snowlineage backfill --since 90d --restart`.",
     GapKind.YOUNG: "{names} has not been there for all the days needed. Ask with fewer --days, or "
     "ask again later.",
 }
@@ -103,7 +103,7 @@ def find_gaps(
         hidden = {name.dataset for name in gap.names}
         if not hidden:
             found.append(gap)
-        elif borne := [table for table in tables if not hidden.isdisjoint(former[table])]:
+        elif borne := [table for table in tables if _is_among(former[table], hidden)]:
             found.append(_on(gap.kind, *borne, subject=gap.subject))
     for table in sorted(tables):
         if table.space in (Space.STAGE, Space.LOCATION) or kinds.get(table) == SEMANTIC_VIEW:
@@ -116,6 +116,10 @@ def find_gaps(
         Gap(GapKind.YOUNG, name_of(name), names=frozenset([name])) for name in _young(record, names)
     )
     return found
+
+
+def _is_among(names: Iterable[Dataset], hidden: Collection[Dataset]) -> bool:
+    return any(n in hidden or Dataset((n.parts[-1].upper(),)) in hidden for n in names)
 
 
 def explain(gaps: Iterable[Gap]) -> tuple[str, ...]:
@@ -139,9 +143,12 @@ def gaps_in_graph(view: VisibleGraph, account: str | None) -> Iterator[Gap]:
     )
     for write in unreadable_writes(view.conn, account):
         yield Gap(GapKind.UNREADABLE, write.query_id, write.started_at)
-    for owner, name in unknown_sources(view.conn):
+    for owner, name, words in unknown_sources(view.conn):
         if account in (None, owner):
-            yield Gap(GapKind.UNKNOWN_SOURCES, name_of(name))
+            # Any table of one of these names may be meant.
+            yield Gap(
+                GapKind.UNKNOWN_SOURCES, name_of(name), names=_whole(Dataset((w,)) for w in words)
+            )
 
 
 def gaps_in_runs(record: Record) -> Iterator[Gap]:

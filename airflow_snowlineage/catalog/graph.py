@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, date, datetime
+from functools import cached_property
 from itertools import groupby
 from typing import NamedTuple
 
@@ -102,6 +103,11 @@ class VisibleGraph:
 
     def at(self, as_of: datetime) -> VisibleGraph:
         return VisibleGraph(self.conn, self.visible, as_of)
+
+    @cached_property
+    def unfiltered(self) -> VisibleGraph:
+        """The same with every DAG. Use it only to decide what to withhold."""
+        return self if self.visible is None else VisibleGraph(self.conn, None, self.as_of)
 
     def sees(self, dag_id: str | None) -> bool:
         return self.visible is None or dag_id in self.visible

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from datetime import timedelta
 
 from msgspec.structs import replace
@@ -12,6 +12,7 @@ from airflow_snowlineage.catalog.answers import (
     Days,
     DescribedColumn,
     Description,
+    EdgeInfo,
     Impact,
     TaskUse,
     Trace,
@@ -21,6 +22,7 @@ from airflow_snowlineage.catalog.answers import (
     only_filtered_by,
 )
 from airflow_snowlineage.catalog.coverage import with_readers
+from airflow_snowlineage.catalog.formulas import FormulaFinder, with_formulas
 from airflow_snowlineage.catalog.gaps import NOT_RECORDED, explain, find_gaps
 from airflow_snowlineage.catalog.graph import VisibleGraph
 from airflow_snowlineage.catalog.record import Record, names_any
@@ -29,6 +31,7 @@ from airflow_snowlineage.catalog.words import counted, listed
 from airflow_snowlineage.catalog.writers import last_writes, make_tasks
 from airflow_snowlineage.errors import InputError
 from airflow_snowlineage.lineage.accesses import How, Seen, reader_of
+from airflow_snowlineage.lineage.formulas import RowClause
 from airflow_snowlineage.lineage.lookup import Match
 from airflow_snowlineage.lineage.model import (
     WHOLE,
@@ -45,6 +48,7 @@ from airflow_snowlineage.store.datasets import (
     read_datasets,
     read_governance,
 )
+from airflow_snowlineage.store.formulas import has_formulas
 from airflow_snowlineage.store.gaps import GapKind
 
 
@@ -99,7 +103,10 @@ def impact(
     tasks = make_tasks(view, (*_writes(trace, dependents), *written_with), readers)
     own = {dataset_id(start.account, start.column.dataset) for start in starts}
     writes = view.current_writes(own).values()
-    written = {target.dataset for _, target in trace.facts}
+    finder = FormulaFinder(view, accounts[0])
+    written = {
+        pair[1].dataset for pair, info in trace.facts.items() if finder.may_decide(pair, info)
+    }
     further = _further(view, accounts[0], written, trace, limit) if columns else set()
     certain = {(own.reader, own.dataset) for own in readers}
     maybe = record.readers_of(Column(dataset, WHOLE) for dataset in further)
@@ -127,7 +134,7 @@ def _further(
 ) -> set[Dataset]:
     """Return the tables whose rows a column may decide, and all that those feed.
 
-    ACCESS_HISTORY cannot show that a column which a write selects also filters or joins.
+    Without its SQL, it cannot be told that a column which a write selects also filters or joins.
     """
     tables = [own for own in sorted(written) if not is_view(trace.graph.kinds[own])]
     if not tables:
@@ -241,7 +248,13 @@ def _summary(
     return f"Used: a change to {name} {reach}."
 
 
-def describe(view: VisibleGraph, matches: Sequence[Match], days: int, limit: int) -> Description:
+def describe(
+    view: VisibleGraph,
+    matches: Sequence[Match],
+    days: int,
+    limit: int,
+    may_read_sql: Callable[[str], bool],
+) -> Description:
     """A column stands for its table."""
     tables = {Match.of(own.account, Column(own.column.dataset, WHOLE)) for own in matches}
     if len(tables) > 1:
@@ -278,6 +291,15 @@ def describe(view: VisibleGraph, matches: Sequence[Match], days: int, limit: int
         *sorted(name for own in readings for name in own.columns),
     ]
 
+    formulas: dict[str, EdgeInfo] = {}
+    clauses: tuple[RowClause, ...] = ()
+    if has_formulas(view.conn):
+        above = Walk(view, [table], Sources.COMBINED, upstream=True, limit=limit, depth=1)
+        made = with_formulas(view, replace(trace, facts=above.edges), may_read_sql)
+        newest_last = sorted(made.facts.items(), key=lambda edge: edge[1].last_seen)
+        formulas = {target.name: info for (_, target), info in newest_last if info.formula}
+        clauses = made.clauses.get(dataset, ())
+
     def described(name: str) -> DescribedColumn:
         column, own = Column(dataset, name), [r for r in readings if names_any(r.columns, {name})]
         return DescribedColumn(
@@ -288,6 +310,8 @@ def describe(view: VisibleGraph, matches: Sequence[Match], days: int, limit: int
             tags=governance.tags_of(column),
             masking_policy=governance.policy_of(column),
             feeds=tuple(sorted(fed[name] | fed[WHOLE])),
+            formula=formulas[name].formula if name in formulas else None,
+            derivation=formulas[name].derivation if name in formulas else None,
         )
 
     return Description(
@@ -303,6 +327,7 @@ def describe(view: VisibleGraph, matches: Sequence[Match], days: int, limit: int
         dropped_at=view.dropped_at({dataset: id_}).get(dataset),
         days=record.days,
         coverage=with_readers(trace.coverage, record.days),
+        clauses=clauses,
     )
 
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import UTC, date, datetime, timedelta
 from itertools import islice
 from typing import NamedTuple
@@ -97,8 +97,10 @@ def schema_page(view: VisibleGraph, schema: Schema) -> Document:
     return {"tables": [entry(*each) for each in tables.items()], "cut": len(found) > len(tables)}
 
 
-def table_page(view: VisibleGraph, matches: list[Match], limit: int) -> Document:
-    described = describe(view, matches, DAYS, limit)
+def table_page(
+    view: VisibleGraph, matches: list[Match], limit: int, may_read_sql: Callable[[str], bool]
+) -> Document:
+    described = describe(view, matches, DAYS, limit, may_read_sql)
     table = described.table
     walk = Walk(view, [table], Sources.COMBINED, upstream=True, depth=1, limit=limit)
     sources, made_from = defaultdict(list), {}

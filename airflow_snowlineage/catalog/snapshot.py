@@ -65,7 +65,7 @@ _BATCH = 10_000
 ALLOWED: dict[Table, str] = {
     tables.accounts: "key namespace organization name locator identifier",
     tables.dags: "dag_id seen_at",
-    tables.datasets: "id account dataset name fields kind table_id digest unparsed_at",
+    tables.datasets: "id account dataset name fields kind table_id digest unparsed_at notes",
     tables.coverage: "account kind started_at ended_at from_file",
     tables.writers: "id flow_id target_id dag_id task_id user_name role_name label incomplete "
     "retires drops keeps_rows only_read published was_work_table doubt through required_dags route",

@@ -295,7 +295,22 @@ def to_trace(view: VisibleGraph, walks: Sequence[Walk]) -> Trace:
             downstream_of=below,
         ),
         possible_links=tuple(links),
+        deciding=_deciding(view, facts, writes) if first.upstream else {},
     )
+
+
+def _deciding(
+    view: VisibleGraph, facts: Collection[Pair], writes: Iterable[WriteSummary]
+) -> dict[Dataset, tuple[Column, ...]]:
+    """Return what the writes behind some edges only filtered or joined on."""
+    targets = {target.dataset for _, target in facts}
+    replaced = view.replaced_at({write.target_id for write in writes})
+    current = {own.flow_id for own in writes if survives(own, replaced[own.target_id])}
+    found: dict[Dataset, set[Column]] = defaultdict(set)
+    for _, flow in view.flows(current).values():
+        if flow.target in targets:
+            found[flow.target].update(own for own in flow.indirect if own.dataset != flow.target)
+    return {table: tuple(sorted(found[table])) for table in sorted(found) if found[table]}
 
 
 def _possible_links(

@@ -11,7 +11,15 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec import Struct
 
-from airflow_snowlineage.changes.model import Change, NewWrite, Note, Place, Removal, Schemas
+from airflow_snowlineage.changes.model import (
+    GAINS_A_COLUMN,
+    Change,
+    NewWrite,
+    Note,
+    Place,
+    Removal,
+    Schemas,
+)
 from airflow_snowlineage.lineage.model import WHOLE, Column, Dataset, spell
 from airflow_snowlineage.lineage.usage import Reader
 
@@ -34,6 +42,8 @@ class RecordedWrite(Struct, frozen=True, cache_hash=True):
     """Tables that it is known to name itself."""
     recurs: bool = True
     """It is expected to run again, unlike a backfill by hand."""
+    stars: frozenset[Dataset] | None = None
+    """For a view whose text is known, the tables that it selects with a star."""
 
     @property
     def sources(self) -> set[Dataset]:
@@ -56,6 +66,7 @@ class Breaks(Struct, frozen=True):
     broken: tuple[Break, ...]
     mended: tuple[Dataset, ...]
     doubts: tuple[Note, ...]
+    failing: tuple[Note, ...] = ()
 
 
 def find_breaks(change: Change, recorded: Sequence[RecordedWrite], before: Schemas) -> Breaks:
@@ -66,6 +77,12 @@ def find_breaks(change: Change, recorded: Sequence[RecordedWrite], before: Schem
         for old, former in _successors(Change(writes=change.former_writes), recorded).items()
         if old.writer and old.recurs and old not in successors
     }
+    for old in recorded:
+        task = old.writer and (old.writer.dag_id or "", old.writer.task_id or "")
+        if task and task in change.deleted_tasks and old not in successors:
+            gone = frozenset[str]()
+            place = change.deleted_tasks[task]
+            stopped.setdefault(old, NewWrite(old.target, place, gone, frozenset(), gone, False))
     kept = [
         write
         for write in recorded
@@ -91,6 +108,15 @@ def find_breaks(change: Change, recorded: Sequence[RecordedWrite], before: Schem
     )
     unsure: list[tuple[Dataset, Removal]] = []
     doubts = list(_doubts_from_shifts(change, kept, before))
+    failing = [
+        Note(
+            shift.place,
+            f"{spell(table)} gains a column, and {spell(view.target)} selects * from it.",
+        )
+        for table, shift in change.shifted.items()
+        for view in kept
+        if shift.text == GAINS_A_COLUMN and table in (view.stars or ())
+    ]
     rebuilt = {write.target for write in change.writes if write.rebuilds}
     for write in kept:
         dropped = removals.get(Column(write.target, WHOLE))
@@ -123,11 +149,13 @@ def find_breaks(change: Change, recorded: Sequence[RecordedWrite], before: Schem
             )
     users = {write.target for write in recorded if removed(write.reads)}
     mended = users - {each.dataset for each in broken} - {dataset for dataset, _ in unsure}
+    mended -= change.unchanged
     return Breaks(
         tuple(removals[column] for column in sorted(removals)),
         tuple(dict.fromkeys(broken)),
         tuple(sorted(mended)),
         tuple(sorted({*_doubts_from_views(unsure), *doubts})),
+        tuple(failing),
     )
 
 
@@ -215,6 +243,10 @@ def _doubts_from_shifts(
     for dataset, shift in change.shifted.items():
         every = {Column(dataset, name) for name in before[dataset]}
         for write in kept:
+            if write.stars is not None and (
+                shift.text == GAINS_A_COLUMN or dataset not in write.stars
+            ):
+                continue
             who = write.writer.name if write.writer else spell(write.target)
             if write.target == dataset and write.writer and len(write.columns) >= len(every):
                 risk = "writes every column, which breaks if it does not list them"

@@ -5,7 +5,7 @@ from __future__ import annotations
 import csv
 import io
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import Any, TypeVar
@@ -14,24 +14,40 @@ import msgspec
 from msgspec import Struct, field
 from msgspec.structs import replace
 
+from airflow_snowlineage.changes.compare import compared
 from airflow_snowlineage.changes.model import (
+    Alteration,
     Change,
-    NotUnderstood,
     Place,
     Schemas,
     dbt_node,
     is_deleted,
 )
-from airflow_snowlineage.changes.names import Renaming
+from airflow_snowlineage.changes.names import Renaming, Warehouse
 from airflow_snowlineage.changes.replay import Replay
-from airflow_snowlineage.errors import InputError
+from airflow_snowlineage.errors import InputError, NotUnderstood
 from airflow_snowlineage.exports.text import read_text
-from airflow_snowlineage.lineage.model import Dataset, printable, resolve_name, spell, spell_parts
+from airflow_snowlineage.lineage.model import (
+    Column,
+    Dataset,
+    printable,
+    resolve_name,
+    spell,
+    spell_parts,
+)
 from airflow_snowlineage.lineage.usage import Reader
 
 _Artifact = TypeVar("_Artifact")
 _BUILT = {"model", "snapshot", "seed"}
-_BY_QUERY = {"table", "view", "incremental", "snapshot", "dynamic_table", "materialized_view"}
+_BY_QUERY = {
+    "table",
+    "view",
+    "incremental",
+    "snapshot",
+    "dynamic_table",
+    "materialized_view",
+    "interactive_table",
+}
 _MAY_REMOVE = re.compile(r"(?i)(?<![a-z])(?:drop|rename|swap|replace\s+(?:table|view))(?![a-z])")
 _COMPILING = {"compile", "build", "run", "generate"}
 
@@ -52,6 +68,9 @@ class _Config(Struct):
     snapshot_meta_column_names: dict[str, str | None] | None = None
     delimiter: str = ","
     quote_columns: bool | None = None
+    on_schema_change: str | None = None
+    full_refresh: bool | None = None
+    row_access_policy: str | None = None
 
 
 class _Parents(Struct):
@@ -66,6 +85,7 @@ class _Node(Struct):
     language: str = "sql"
     relation_name: str | None = None
     compiled_code: str | None = None
+    raw_code: str = ""
 
 
 class _Manifest(Struct):
@@ -107,27 +127,47 @@ class Project:
                 )
             self.selected |= {result.unique_id for result in ran.results} & self.nodes.keys()
 
-    def change(
-        self, before: Schemas, builders: Mapping[Dataset, Reader], renaming: Renaming
-    ) -> Change:
+    def change(self, warehouse: Warehouse, builders: Mapping[Dataset, Reader]) -> Change:
         """:param builders: Who builds each of production's tables."""
-        replay = Replay(before, renaming)
-        targets = _targets(self.nodes, renaming)
-        built = set(targets.values())
+        before, replay, old = warehouse.schemas, Replay(warehouse), Replay(warehouse)
+        targets = _targets(self.nodes, warehouse.renaming)
+        old_targets = _targets(self._former or {}, warehouse.renaming)
         with replay.at(Place("dbt_project.yml")):
+            former = {at: id_ for id_, at in old_targets.items()}
             if self._former is None:
                 former = dict(self._built_in_production(before, builders, targets))
-            else:
-                former = {at: id_ for id_, at in _targets(self._former, renaming).items()}
-            for dataset, id_ in former.items():
-                if dataset in before and dataset not in built:
-                    moved = f", which now builds {spell(targets[id_])}" if id_ in targets else ""
-                    replay.drop(dataset, f"no longer built by {id_}{moved}")
+            for dataset in sorted(former.keys() & before.keys() - set(targets.values())):
+                id_ = former[dataset]
+                moved = f", which now builds {spell(targets[id_])}" if id_ in targets else ""
+                replay.drop(dataset, f"no longer built by {id_}{moved}")
+
+        # A node that is as it was needs reading only if a table that it reads has other columns.
+        played, unchanged = set(), set()
+        reshaped = {id_ for id_, at in targets.items() if at != old_targets.get(id_)}
         for id_ in self._in_order():
-            node = self.nodes[id_]
-            with replay.at(Place(node.original_file_path)):
-                self._play(replay, id_, node, targets.get(id_), before)
-        return replace(replay.change(), dbt_nodes={id_: id_ in self.selected for id_ in self.nodes})
+            node, target, earlier = self.nodes[id_], targets.get(id_), (self._former or {}).get(id_)
+            is_same = earlier is not None and id_ not in reshaped and _is_same(node, earlier)
+            if is_same and reshaped.isdisjoint(node.depends_on.nodes):
+                continue
+            played.add(id_)
+            with replay.at(_place(node), node.compiled_code or ""):
+                self._play(replay, id_, node, target, before)
+            if earlier and (is_same or earlier.compiled_code is not None):
+                with old.at(_place(node), (node if is_same else earlier).compiled_code or ""):
+                    self._play(old, id_, node if is_same else earlier, old_targets.get(id_), before)
+            if target is None or replay.columns(target) != before.get(target):
+                reshaped.add(id_)
+            if target and is_same:
+                unchanged.add(target)
+        change = compared(replay, None if self._former is None else old, warehouse)
+        nodes = {at: self.nodes[id_] for id_, at in targets.items()}
+        return replace(
+            change,
+            alterations=tuple(_placed(own, nodes) for own in change.alterations),
+            dbt_nodes={id_: id_ in played for id_ in self.nodes},
+            unchanged=frozenset(unchanged),
+            former_writes=(),
+        )
 
     def _built_in_production(
         self, before: Schemas, builders: Mapping[Dataset, Reader], targets: Mapping[str, Dataset]
@@ -145,8 +185,11 @@ class Project:
             )
         runners = {bool(who.dag_id) or who.role for who in ours}
         for dataset, who in builders.items():
-            id_ = dbt_node(who)
+            id_ = dbt_node(who).removesuffix("__latest_version_pointer")
             if id_ not in self.nodes and not is_deleted(id_, self.nodes):
+                continue
+            # A node's hooks and a test's stored failures build tables besides its own.
+            if id_.partition(".")[0] not in _BUILT or targets.get(id_) in before:
                 continue
             # A schema is no longer among the project's once its last model has left it.
             new = targets.get(id_)
@@ -173,6 +216,9 @@ class Project:
             replay.define(target, self._header(node), "no longer in the seed")
         elif node.resource_type == "operation":
             hooks.append(code or "")
+        elif node.resource_type == "function":
+            if re.search(r"(?i)\bfrom\b", code or ""):
+                raise NotUnderstood("it is a function that may read a table")
         elif node.resource_type == "test" and code:
             replay.check(code)
         elif target is None:  # An ephemeral model is already part of those that use it.
@@ -184,6 +230,8 @@ class Project:
         else:
             kept = [name for name in before.get(target, ()) if _is_added_by_dbt(name, config)]
             replay.build(target, code, kept, id_)
+            if config.materialized == "incremental" and not config.full_refresh:
+                _merge(replay, target, before.get(target, ()), config.on_schema_change or "ignore")
             # A hook's SQL is not compiled, so any word in it may name one of the model's columns.
             words = set(re.findall(r"\w+", " ".join(hooks).upper()))
             hooked = [spell_parts((name,)) for name in before.get(target, ()) if name in words]
@@ -199,6 +247,49 @@ class Project:
         except (InputError, OSError, ValueError, TypeError, StopIteration, csv.Error):
             raise NotUnderstood("the seed's header could not be read") from None
         return [name if seed.config.quote_columns else name.strip().upper() for name in names]
+
+
+def _merge(replay: Replay, target: Dataset, old: Sequence[str], on_schema_change: str) -> None:
+    """An incremental model's table follows its columns only as far as it is told to."""
+    new = replay.columns(target)
+    lost, gained = [n for n in old if n not in new], [n for n in new if n not in old]
+    if not old or on_schema_change == "sync_all_columns":
+        return
+    if on_schema_change == "append_new_columns":
+        replay.define(target, [*old, *gained], "")
+        for name in lost:
+            replay.lose(Column(target, name), "is no longer filled")
+        return
+    replay.define(target, old, "")
+    if differing := lost + gained * (on_schema_change == "fail"):
+        replay.fail(
+            f"{spell(target)} and its model differ in {', '.join(differing)}, and on_schema_change "
+            f"is {on_schema_change}. Set it to sync_all_columns, or plan a full refresh"
+        )
+
+
+def _is_same(node: _Node, earlier: _Node) -> bool:
+    """A seed's file is not in the manifest, and a base that was only parsed has no compiled SQL."""
+    if node.resource_type == "seed" or node.config != earlier.config:
+        return False
+    if earlier.compiled_code is None:
+        return bool(node.raw_code) and node.raw_code == earlier.raw_code
+    return node.compiled_code == earlier.compiled_code
+
+
+def _place(node: _Node, word: str = "select") -> Place:
+    """Return the last line of the model's own file that has the word."""
+    lines = enumerate(node.raw_code.splitlines(), start=1)
+    found = [n for n, line in lines if re.search(rf"(?i)\b{re.escape(word)}\b", line)]
+    return Place(node.original_file_path, found[-1] if found else 1)
+
+
+def _placed(alteration: Alteration, nodes: Mapping[Dataset, _Node]) -> Alteration:
+    column = alteration.column
+    if column.name and column.dataset in nodes:
+        place = _place(nodes[column.dataset], column.name)
+        return replace(alteration, place=place) if place.line > 1 else alteration
+    return alteration
 
 
 def _targets(nodes: Mapping[str, _Node], renaming: Renaming) -> dict[str, Dataset]:
@@ -218,6 +309,7 @@ def _keys(config: _Config) -> list[str]:
     """The expressions that dbt's own statements add to the model's SQL."""
     given = [config.unique_key, config.updated_at, config.check_cols]
     given += config.cluster_by, config.merge_update_columns
+    given += re.findall(r"(?i)\bon\s*\((.*)\)", config.row_access_policy or "")
     listed = [key for each in given for key in (each if isinstance(each, list) else [each])]
     return [key for key in listed if isinstance(key, str) and key != "all"]
 

@@ -12,9 +12,7 @@ from airflow_snowlineage.lineage.usage import Reader
 Schemas = Mapping[Dataset, tuple[str, ...]]
 """Each table's or view's columns, in order. Empty when they are not known."""
 
-
-class NotUnderstood(Exception):
-    """A statement whose effect cannot be told for certain. The message says why."""
+GAINS_A_COLUMN = "gains a column"
 
 
 class Place(Struct, frozen=True, order=True):
@@ -44,6 +42,17 @@ class Removal(Struct, frozen=True):
     """Of a table or view that is renamed."""
 
 
+class Alteration(Struct, frozen=True):
+    """A column, or the rows of a WHOLE table, that stays and holds something else."""
+
+    column: Column
+    how: str
+    """Such as "cents / 100 → cents"."""
+    place: Place
+    breaks: bool = False
+    """It loses its data or changes its kind of type, so whatever uses it is broken."""
+
+
 class NewWrite(Struct, frozen=True):
     """What one changed file writes into one table or view, through its scratch tables too."""
 
@@ -70,6 +79,18 @@ class Change(Struct, frozen=True):
     """Each node of a dbt project, by ID, and whether the change holds its SQL."""
     former_writes: tuple[NewWrite, ...] = ()
     """What the changed and the deleted files wrote before."""
+    alterations: tuple[Alteration, ...] = ()
+    emptied: tuple[Alteration, ...] = ()
+    """The tables that it empties and does not fill again."""
+    failing: tuple[Note, ...] = ()
+    """Its own statements that would be refused."""
+    recreated: Mapping[Dataset, Place] = {}
+    """The tables that it replaces with new ones, which it did not do before."""
+    deleted_tasks: Mapping[tuple[str, str], Place] = {}
+    """By DAG and task ID."""
+    unchanged: frozenset[Dataset] = frozenset()
+    """Those whose SQL it holds, and is known not to alter."""
+    was_compared: bool = False
 
     def replaces(self, who: Reader) -> bool:
         """Whether it is a node of this dbt project that the change holds anew, or no longer has."""

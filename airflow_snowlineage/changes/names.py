@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
-from airflow_snowlineage.changes.model import NotUnderstood
+from airflow_snowlineage.changes.model import Schemas
 from airflow_snowlineage.changes.scripts import TEMPLATE
-from airflow_snowlineage.errors import InputError
-from airflow_snowlineage.lineage.model import resolve_name, spell_parts
+from airflow_snowlineage.errors import InputError, NotUnderstood
+from airflow_snowlineage.lineage.model import Dataset, resolve_name, spell_parts
 
 Name = tuple[str, ...]
 
@@ -46,6 +47,17 @@ def _parse_rule(rule: str) -> tuple[list[re.Pattern[str]], Name]:
     return [re.compile(re.escape(part).replace(r"\*", "(.*)", 1)) for part in old], new
 
 
+class Warehouse(NamedTuple):
+    """What changed SQL would run against."""
+
+    schemas: Schemas
+    types: Mapping[Dataset, Mapping[str, str]] = {}
+    """The columns' types, where they are known."""
+    renaming: Renaming = Renaming()
+    current: Name = ()
+    """The schema in which each file starts."""
+
+
 def to_schema(text: str | None) -> Name:
     name = resolve_name(text) if text else ()
     if text and len(name) != 2:
@@ -56,7 +68,7 @@ def to_schema(text: str | None) -> Name:
 def qualified(name: Name, current: Name, length: int = 3) -> Name:
     """Fill in the current database and schema. ``length`` is 2 for a schema, 1 for a database."""
     if any(TEMPLATE in part.upper() for part in name):
-        raise NotUnderstood("a name comes from a template. Render the file first")
+        raise NotUnderstood("a name comes from a template. Give its text with --var")
     missing = length - len(name)
     if missing < 0:
         raise NotUnderstood(f"{spell_parts(name)} has too many parts")

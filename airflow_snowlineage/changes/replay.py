@@ -1,4 +1,4 @@
-"""Plays changed SQL over production's schemas, and notes what is gone at the end.
+"""Plays changed SQL over production's schemas, and notes what is gone or written at the end.
 
 Only the net effect counts: a table that is built aside and swapped in loses just the columns that
 the new one lacks. A statement whose effect is not certain is noted, and never passed over.
@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from difflib import SequenceMatcher
 from graphlib import CycleError, TopologicalSorter
@@ -17,19 +17,19 @@ from typing import NamedTuple
 from msgspec.structs import replace
 from sqlglot import exp
 
-from airflow_snowlineage.changes import queries, scripts
+from airflow_snowlineage.changes import scripts
 from airflow_snowlineage.changes.model import (
+    GAINS_A_COLUMN,
+    Alteration,
     Change,
     NewWrite,
     Note,
-    NotUnderstood,
     Place,
     Removal,
-    Schemas,
 )
-from airflow_snowlineage.changes.names import Name, Renaming, qualified
-from airflow_snowlineage.changes.queries import Node
+from airflow_snowlineage.changes.names import Name, Warehouse, qualified
 from airflow_snowlineage.changes.scripts import NAME, PART
+from airflow_snowlineage.errors import NotUnderstood
 from airflow_snowlineage.exports.text import UNDECODED
 from airflow_snowlineage.lineage.model import (
     WHOLE,
@@ -39,6 +39,23 @@ from airflow_snowlineage.lineage.model import (
     spell,
     spell_parts,
 )
+from airflow_snowlineage.lineage.sql.parsing import (
+    MAX_LENGTH,
+    Node,
+    dataset_of,
+    name_tables,
+    parse,
+    parse_view,
+)
+from airflow_snowlineage.lineage.sql.queries import Reading, read_query
+from airflow_snowlineage.lineage.sql.values import (
+    Relation,
+    Value,
+    combined,
+    table_relation,
+    type_kind,
+)
+from airflow_snowlineage.lineage.sql.writes import DML, read_dml
 
 _RELATION = r"(?:(?:dynamic|external|iceberg|materialized) )?(?:table|view)"
 _OBJECT = rf"(?P<kind>{_RELATION}|schema|database)(?: if exists)? (?P<name>{NAME})"
@@ -46,7 +63,7 @@ _NEXT_COLUMN = r" ?, ?(?:(?:drop )?column )?"
 _LENGTHS = {"DATABASE": 1, "SCHEMA": 2}
 _HARMLESS = re.compile(
     r"(?:begin|start)(?: transaction| work)?|commit|rollback"
-    r"|(?:grant|revoke|comment|unset|show|desc|describe|put|get|list|ls|remove|rm|truncate) .*"
+    r"|(?:grant|revoke|comment|unset|show|desc|describe|put|get|list|ls|remove|rm) .*"
     r"|set (?!.*\bselect\b).*|use (?:role|warehouse|secondary) .*"
     r"|alter (?:session|warehouse|user|role) .*"
     rf"|alter (?:{_RELATION}|schema|database|stage|file format|sequence|tag) "
@@ -60,44 +77,16 @@ _KEEPS_COLUMNS = re.compile(
     r"|search optimization|row access policy|all row access policies|data metric function)\b",
     re.IGNORECASE,
 )
+_VIEW = re.compile(
+    r"create(?: (?:or|replace|alter|secure|local|global|recursive|materialized"
+    r"|(?P<temporary>temp|temporary|volatile)))* "
+    rf"view(?P<if_not_exists> if not exists)? (?P<name>{NAME})",
+    re.IGNORECASE,
+)
 # After the pipe operator, or where a semicolon is missing.
 _SECOND_STATEMENT = re.compile(
     rf"->>|(?<! or) (?:drop|alter) (?:{_RELATION}|schema|database)\b", re.I
 )
-
-
-def of_scripts(
-    files: Mapping[str, str],
-    before: Schemas,
-    current: Name = (),
-    renaming: Renaming | None = None,
-    former: Mapping[str, str] | None = None,
-) -> Change:
-    """What these files, by path, would change. Each starts in the ``current`` schema.
-
-    :param former: What the changed and the deleted files held before.
-    """
-
-    def play(texts: Mapping[str, str], paths: Iterable[str]) -> Replay:
-        replay = Replay(before, renaming or Renaming())
-        for path in paths:
-            replay.script(path, scripts.without_jinja(texts[path]), current)
-        return replay
-
-    change = play(files, play(files, files).order(list(files))).change()
-    if change.not_understood:  # That statement may be what goes on writing a table.
-        return change
-    olds = {path: play(former, [path]).change() for path in former} if former else {}
-    return replace(
-        change,
-        former_writes=tuple(write for old in olds.values() for write in old.writes),
-        not_understood=tuple(
-            Note(note.place, f"in the deleted file, {note.text}")
-            for path, old in olds.items()
-            if path not in files
-            for note in old.not_understood
-        ),
-    )
 
 
 class _Use(NamedTuple):
@@ -109,11 +98,32 @@ class _Use(NamedTuple):
     missing: frozenset[str]
 
 
+class Effect(NamedTuple):
+    """What one statement puts into one table."""
+
+    place: Place
+    relation: Relation
+    rebuilds: bool = False
+    """It makes the table anew, so its columns have the types of its values."""
+    only_updates: bool = False
+
+
 class Replay:
-    def __init__(self, before: Schemas, renaming: Renaming) -> None:
-        self._before = before
-        self._renaming = renaming
-        self._tables = dict(before)
+    def __init__(self, warehouse: Warehouse) -> None:
+        self._before, self._types, self._renaming, self._start = warehouse
+        self._tables = dict(self._before)
+        self.effects: dict[Dataset, list[Effect]] = defaultdict(list)
+        """Under the name that each table ends with."""
+        self.lost: dict[Column, Alteration] = {}
+        """The tables and columns whose data goes, and is not written again."""
+        self.declared: dict[Dataset, Effect] = {}
+        """The types that a CREATE TABLE lists."""
+        self.recreated: dict[Dataset, Place] = {}
+        self.doubts: dict[Note, str] = {}
+        """What was not understood, each with its statement."""
+        self._failing: list[Note] = []
+        self._statement = ""
+        self._relations: dict[tuple[Dataset, tuple[str, ...]], Relation] = {}
         self._gone: dict[Column, Removal] = {}
         self._defined: dict[Dataset, list[Place]] = {}
         self._created: set[Dataset] = set()
@@ -123,30 +133,40 @@ class Replay:
         self._views: dict[Dataset, tuple[Place, Node]] = {}
         self._uses: list[_Use] = []
         self._still_used: list[tuple[Column, Dataset | None, Place]] = []
-        self._notes: list[Note] = []
         self._place = Place("")
-        self._current: Name = ()
+        self._current = self._start
         self._temporary: dict[Dataset, tuple[str, ...]] = {}
 
-    def script(self, path: str, text: str, current: Name) -> None:
-        self._current, self._temporary = current, {}
+    def script(self, path: str, text: str) -> None:
+        self._current, self._temporary = self._start, {}
         for line, statement in scripts.statements(text):
-            with self.at(Place(path, line)):
+            with self.at(Place(path, line), statement):
                 self._run(scripts.with_plain_names(statement))
         for dataset in self._temporary:
             self._writes.pop((path, dataset), None)
+            self.effects.pop(dataset, None)
 
     @contextmanager
-    def at(self, place: Place) -> Iterator[None]:
+    def at(self, place: Place, statement: str = "") -> Iterator[None]:
         """Whatever happens in the block happens here, and is noted if it is not understood."""
-        self._place = place
+        self._place, self._statement = place, statement
         try:
             yield
         except NotUnderstood as reason:
-            self._notes.append(Note(place, f"{reason}."))
+            self._doubt(f"{reason}.")
 
-    def dataset(self, name: Name) -> Dataset:
-        return Dataset(self._renaming(qualified(name, self._current)))
+    def fail(self, why: str) -> None:
+        self._failing.append(Note(self._place, f"{why}."))
+
+    def is_mild(self, note: Note) -> bool:
+        """Return whether the statement was read all the same, so that its writes are known."""
+        return any(own.place == note.place for effects in self.effects.values() for own in effects)
+
+    def columns(self, dataset: Dataset) -> tuple[str, ...]:
+        return self._temporary.get(dataset, self._tables.get(dataset, ()))
+
+    def _doubt(self, text: str, place: Place | None = None) -> None:
+        self.doubts[Note(place or self._place, text)] = "" if place else self._statement
 
     def build(
         self, target: Dataset, select: str, kept: Sequence[str] = (), dbt_node: str = ""
@@ -177,6 +197,7 @@ class Replay:
 
     def drop(self, target: Dataset, how: str, new_name: Dataset | None = None) -> None:
         self._writes.pop((self._place.path, target), None)
+        self.effects.pop(target, None)
         if self._temporary.pop(target, None) is None:
             self._defined.setdefault(target, []).append(self._place)
             self._tables.pop(target, None)
@@ -205,8 +226,8 @@ class Replay:
     def change(self) -> Change:
         self._temporary = {}
         for view, (place, query) in self._views.items():  # A view outlives its statement.
-            with self.at(place):
-                self._read(query, view)
+            with self.at(place), suppress(NotUnderstood):
+                self._read(query.copy(), view)
         self._note_strange_schemas()
         self._note_misspellings()
         removals = [
@@ -225,10 +246,13 @@ class Replay:
             },
             tuple(self._writes.values()),
             tuple(use for use in dict.fromkeys(self._still_used) if use[0] in removed),
-            tuple(sorted(set(self._notes))),
+            tuple(sorted(self.doubts)),
+            failing=tuple(dict.fromkeys(self._failing)),
         )
 
     def _run(self, statement: str) -> None:
+        if len(statement) > MAX_LENGTH:
+            raise NotUnderstood(f"the statement is over {MAX_LENGTH:,} characters long")
         bare = scripts.without_strings(statement)
         if scripts.BLOCK in bare:
             raise NotUnderstood("a {% %} block decides what SQL runs. Render the file first")
@@ -239,6 +263,7 @@ class Replay:
         # sqlglot parses few forms of these statements, and they are simple.
         forms: dict[str, Callable[[re.Match[str]], None]] = {
             rf"use(?: (?P<kind>database|schema))? (?P<name>{NAME})": self._use,
+            rf"truncate(?: (?P<kind>table))?(?: if exists)? (?P<name>{NAME})": self._truncate,
             rf"drop {_OBJECT}(?: cascade| restrict)?": self._drop,
             rf"create or replace (?:transient )?(?=schema|database){_OBJECT}": self._drop,
             rf"alter {_OBJECT} (?P<verb>rename to|swap with) (?P<other>{NAME})": self._move,
@@ -251,41 +276,56 @@ class Replay:
                 return handler(match)
         if _HARMLESS.fullmatch(_KEEPS_COLUMNS.sub("", bare)):
             return None
-        tree = self._parse(
-            re.sub(r"(?i)^(create (?:or replace )?)(?:local|global) ", r"\1", statement)
-        )
-        if isinstance(tree, exp.Create) and tree.kind in {"TABLE", "VIEW"}:
+        if re.match(r"(?i)alter ", statement):  # sqlglot takes it only before the first column.
+            statement = re.sub(r"(?i)(?<=[ ,])if not exists ", "", statement)
+        statement = re.sub(r"(?i)^(create (?:or replace )?)(?:local|global) ", r"\1", statement)
+        if view := _VIEW.match(bare):
+            name = Dataset(self._renaming(qualified(resolve_name(view["name"]), self._current)))
+            return self._create_view(name, statement, view)
+        tree = self._parse(statement)
+        if isinstance(tree, exp.Create) and tree.kind == "TABLE":
             return self._create(tree)
         if isinstance(tree, exp.Alter) and all(
             isinstance(action, exp.ColumnDef | exp.Schema) for action in tree.actions
         ):
-            target = queries.dataset_of(tree.this)
-            added = [column.name for column in tree.find_all(exp.ColumnDef)]
-            return self.define(target, [*self._columns(target), *added], "dropped")
+            return self._add_columns(tree)
         if isinstance(tree, exp.Copy) and not tree.this.find(exp.Identifier):  # An unload.
             source = tree.args["files"][0]
             tree = source if isinstance(source, exp.Query) else _all_of(source)
         if isinstance(tree, exp.Query | exp.Set):
-            for query in queries.subqueries(tree):
+            for query in _subqueries(tree):
                 self._read(query, None)
             return None
-        dml = (exp.Insert, exp.MultitableInserts, exp.Update, exp.Merge, exp.Delete, exp.Copy)
-        if isinstance(tree, dml):
+        if isinstance(tree, exp.Copy):
+            return self._copy(tree)
+        if isinstance(tree, DML):
             return self._write(tree)
         raise NotUnderstood("the effect of this kind of statement is not known")
 
     def _parse(self, statement: str) -> Node:
-        tree = queries.parse(statement)
-        tables = list(queries.tables_in(tree))
-        current = self._current
-        if isinstance(tree, exp.Create) and tree.kind == "VIEW":  # It looks in its own schema.
-            own = next(name for table, name in tables if table is tree.this.find(exp.Table))
-            current = qualified(own, current)[:2]
-        for table, name in tables:
-            is_own = table is tree.this or (table.parent is tree.this and table.arg_key == "this")
-            full = qualified(name, self._current if is_own else current)
-            queries.set_name(table, Dataset(self._renaming(full)))
+        tree = parse(statement)
+        name_tables(tree, lambda name: self._renaming(qualified(name, self._current)))
         return tree
+
+    def _truncate(self, match: re.Match[str]) -> None:
+        target = Dataset(self._renaming(qualified(resolve_name(match["name"]), self._current)))
+        self._empty(target, "is emptied")
+
+    def _empty(self, target: Dataset, how: str) -> None:
+        self.effects[target] = [Effect(self._place, Relation((), hash("emptied")))]
+        self.lose(Column(target, WHOLE), how)
+
+    def lose(self, column: Column, how: str) -> None:
+        if column.dataset in self._before and column.dataset not in self._temporary:
+            self.lost[column] = Alteration(column, how, self._place, breaks=True)
+
+    def _add_columns(self, tree: Node) -> None:
+        target = dataset_of(tree.this)
+        added = [own.name for own in tree.find_all(exp.ColumnDef)]
+        for column in (Column(target, name) for name in added):
+            if column in self._gone:
+                self.lose(column, "is dropped and added again, so it loses its data")
+        self.define(target, list(dict.fromkeys((*self.columns(target), *added))), "dropped")
 
     def _use(self, match: re.Match[str]) -> None:
         name, current, self._current = resolve_name(match["name"]), self._current, ()
@@ -305,10 +345,11 @@ class Replay:
             for dataset in self._within(start)
         }
         path = self._place.path
-        moved = {to: (self._columns(at), self._writes.get((path, at))) for at, to in moves.items()}
+        moved = {to: (self.columns(at), self._writes.get((path, at))) for at, to in moves.items()}
         for to, (columns, _) in moved.items():
             if not columns and self._before.get(to):
                 raise NotUnderstood(f"the columns of what becomes {spell(to)} are not known")
+        effects = {to: self.effects.get(at) for at, to in moves.items()}
         for at, to in moves.items():
             self._origins[to] |= {at, *self._origins[at]}
             self.drop(at, f"renamed to {spell(to)}", to)
@@ -317,46 +358,68 @@ class Replay:
             self.define(to, columns, "not in the table that takes its place")
             if write:
                 self._writes[path, to] = replace(write, target=to)
+            if own := effects[to]:
+                self.effects[to] = own
+                self.lost.pop(Column(to, WHOLE), None)
 
     def _rename(self, match: re.Match[str]) -> None:
         target = Dataset(self._full_name(match, "name"))
         old, new = (qualified(resolve_name(match[key]), (), 1)[0] for key in ("old", "new"))
         how = f"renamed to {spell_parts((new,))}"
-        self.define(target, [new if name == old else name for name in self._columns(target)], how)
+        self.define(target, [new if name == old else name for name in self.columns(target)], how)
         self._remove(Column(target, old), how)
 
     def _drop_columns(self, match: re.Match[str]) -> None:
         target = Dataset(self._full_name(match, "name"))
         listed = re.findall(rf"(?i)(?:^|{_NEXT_COLUMN})({PART})", match["columns"])
         names = [qualified(resolve_name(name), (), 1)[0] for name in listed]
-        self.define(
-            target, [name for name in self._columns(target) if name not in names], "dropped"
-        )
+        self.define(target, [name for name in self.columns(target) if name not in names], "dropped")
         for name in names:
             self._remove(Column(target, name), "dropped")
 
+    def _create_view(self, target: Dataset, statement: str, header: re.Match[str]) -> None:
+        if header["temporary"]:
+            self._temporary[target] = ()
+        elif header["if_not_exists"] and target in self._tables:
+            return
+        query, declared = parse_view(statement)
+        # It looks in its own schema.
+        name_tables(query, lambda name: self._renaming(qualified(name, target.parts[:2])))
+        if target not in self._temporary:
+            self._views[target] = self._place, query.copy()
+        self._build(target, query, declared)
+
     def _create(self, tree: Node) -> None:
-        target = queries.dataset_of(tree.this)
+        target = dataset_of(tree.this)
         if tree.find(exp.TemporaryProperty):
             self._temporary[target] = ()
         elif tree.args.get("exists") and target in self._tables:
             return
+        keeps_rows = bool(re.match(r"(?i)create or alter ", self._statement))
+        if target in self._before and target not in self._temporary and not keeps_rows:
+            self.recreated[target] = self._place
         kinds = (exp.ColumnDef, exp.Identifier)
-        declared = [each.name for each in tree.this.expressions if isinstance(each, kinds)]
-        if any(scripts.TEMPLATE in name for name in declared):
-            raise NotUnderstood("a column's name comes from a template. Render the file first")
+        declared = [each for each in tree.this.expressions if isinstance(each, kinds)]
+        names = [each.name for each in declared]
         model = tree.find(exp.Clone, exp.LikeProperty)
         if query := _all_of(model.this) if model else tree.expression:
-            self._build(target, query, declared)
+            self._build(target, query, names)
             if isinstance(model, exp.LikeProperty):
                 del self._writes[self._place.path, target]
-            if tree.kind == "VIEW" and target not in self._temporary:
-                self._views[target] = self._place, query
-        elif declared:
+                self._empty(target, "is made again, empty")
+        elif names:
+            _check_names(names)
             self._created.add(target)
-            self.define(target, declared, "no longer declared")
+            self.define(target, names, "no longer declared")
+            if not keeps_rows:
+                self._empty(target, "is made again, empty")
         else:
             raise NotUnderstood(f"the columns of {spell(target)} cannot be told")
+        # A declared type wins over that of whatever fills the column.
+        if typed := [own for own in declared if own.args.get("kind")]:
+            kinds_of = ((own.name, type_kind(own.args["kind"].this.name)) for own in typed)
+            columns = tuple((name, Value(frozenset(), hash(k), k)) for name, k in kinds_of)
+            self.declared[target] = Effect(self._place, Relation(columns, 0), rebuilds=True)
 
     def _build(
         self,
@@ -366,60 +429,114 @@ class Replay:
         kept: Sequence[str] = (),
         dbt_node: str = "",
     ) -> None:
-        sources, reading = self._read(query, target)
+        _check_names(declared)
+        reading = self._read(query, target)
+        sources, result = reading.tables, reading.result
         self._origins[target].update(sources, *(self._origins[each] for each in sources))
-        columns = declared or reading.outputs
+        is_known = result.is_whole and not any(scripts.TEMPLATE in name for name in result.names)
+        columns = declared or (result.names if is_known else ())
         self._created.add(target)
-        self._add_write(target, columns, sources, reading.names, True, dbt_node)
+        self._add_write(target, columns, sources, frozenset(reading.names), True, dbt_node)
+        if is_known and len(columns) != len(result.columns):
+            self.fail(f"it names {len(columns)} columns, and selects {len(result.columns)}")
+        values = (value for _, value in result.columns)
+        named = result._replace(
+            columns=tuple(zip(columns, values, strict=False)), is_whole=is_known
+        )
+        self.effects[target] = [Effect(self._place, named, rebuilds=True)]
+        self._fill(target, (WHOLE, *columns))
         if not columns and target in self._before and target not in self._temporary:
             raise NotUnderstood(
-                f"the columns of {spell(target)} cannot be told, because they come from a "
+                reading.doubt
+                or f"the columns of {spell(target)} cannot be told, because they come from a "
                 "template, or from * over a table whose columns are not on record"
             )
         self.define(target, [*columns, *kept], "no longer selected")
 
+    def _copy(self, tree: Node) -> None:
+        target, listed = dataset_of(tree.this), [own.name for own in tree.this.expressions]
+        _check_names(listed)
+        self._note_use(target, {target}, frozenset(listed) - set(self.columns(target)))
+        if not listed:
+            self._check_positions(target, frozenset())
+        self._add_write(target, listed or self.columns(target), frozenset(), frozenset(), False)
+        rows = hash(scripts.canonical(self._statement))
+        self.effects[target].append(Effect(self._place, Relation((), rows)))
+        self._fill(target, (WHOLE, *(listed or self.columns(target))))
+
     def _write(self, tree: Node) -> None:
-        targets = queries.written(tree)
-        sources, reading = frozenset[Dataset](), queries.Reading((), frozenset(), frozenset())
-        if isinstance(tree, exp.Insert) and isinstance(query := tree.expression, exp.Query):
-            if tree.ctes:
-                query = exp.select("*").from_(query.subquery("SOURCE"))
-                query.set("with_", tree.args["with_"])
-            sources, reading = self._read(query, next(iter(targets)))
-        elif isinstance(tree, exp.Insert):
-            for query in queries.subqueries(tree):  # In its VALUES.
-                self._read(query, next(iter(targets)))
-        elif not isinstance(tree, exp.Copy):
-            sources, reading = self._read(queries.as_query(tree), next(iter(targets)))
-        for target, listed in targets.items():
-            if any(scripts.TEMPLATE in name for name in listed or ()):
-                raise NotUnderstood("a column's name comes from a template. Render the file first")
-            columns = self._columns(target)
+        adds_rows, only_updates = bool(tree.find(exp.Insert)), isinstance(tree, exp.Update)
+        is_plain_delete = isinstance(tree, exp.Delete) and not tree.args.get("where")
+        reading, every = read_dml(tree, self._relation)
+        self._check(reading, every[0].target)
+        for target, relation, listed, counts in every:
+            _check_names(listed or ())
+            columns = self.columns(target)
             self._note_use(target, {target}, (listed or frozenset()) - set(columns))
-            if listed is None and not (
-                isinstance(tree, exp.Insert) and len(reading.outputs) == len(columns)
-            ):
-                self._check_positions(target, sources)
+            if listed is None and not relation.is_whole:
+                self._check_positions(target, reading.tables)
+            if counts:
+                raise NotUnderstood(f"it gives {counts[0]} values for {counts[1]} columns")
             written = columns if listed is None else listed
-            self._add_write(target, written, sources, reading.names, False)
+            self._add_write(target, written, reading.tables, frozenset(reading.names), False)
+            if is_plain_delete:
+                self._empty(target, "is emptied")
+            else:
+                self.effects[target].append(Effect(self._place, relation, False, only_updates))
+                self._fill(target, (*[WHOLE] * adds_rows, *written))
+
+    def _fill(self, target: Dataset, names: Iterable[str]) -> None:
+        for name in () if target in self._temporary else names:
+            self.lost.pop(Column(target, name), None)
 
     def _check_positions(self, target: Dataset, sources: frozenset[Dataset]) -> None:
         """With no column list, a write needs as many values as its table has columns."""
         for dataset in sorted({target, *sources}):
-            if len(self._columns(dataset)) != len(
-                self._before.get(dataset) or self._columns(dataset)
+            if len(self.columns(dataset)) != len(
+                self._before.get(dataset) or self.columns(dataset)
             ):
                 raise NotUnderstood(
                     f"it has no column list, and {spell(dataset)} changes its number of columns"
                 )
 
-    def _read(
-        self, query: Node, target: Dataset | None
-    ) -> tuple[frozenset[Dataset], queries.Reading]:
-        sources = frozenset(Dataset(name) for _, name in queries.tables_in(query))
-        reading = queries.read(query, {source: self._columns(source) for source in sources})
-        self._note_use(target, sources, reading.missing)
-        return sources, reading
+    def _relation(self, table: Dataset) -> Relation:
+        """A scratch table or a new one stands for the SQL that fills it, as a CTE would."""
+        columns = self.columns(table)
+        effects = self.effects.get(table) if self._is_scratch(table) else None
+        if not (effects and columns and all(own.relation.is_whole for own in effects)):
+            if (table, columns) not in self._relations:
+                types = self._types.get(table, {})
+                own = table_relation(table, {name: types.get(name, "") for name in columns})
+                self._relations[table, columns] = own
+            return self._relations[table, columns]
+        return combined([own.relation for own in effects], columns)
+
+    def _is_scratch(self, table: Dataset) -> bool:
+        return table not in self._before or table in self._temporary
+
+    def _read(self, query: Node, target: Dataset | None) -> Reading:
+        reading = read_query(query, self._relation)
+        self._check(reading, target)
+        return reading
+
+    def _check(self, reading: Reading, target: Dataset | None) -> None:
+        if reading.fault:
+            self.fail(reading.fault)
+        templated = {name for name in reading.missing if scripts.TEMPLATE in name}
+        missing = frozenset(reading.missing - templated)
+        # Of a table whose columns are not known, any name may be one that the change removes.
+        unlisted = {own.name for own in reading.needs if not self.columns(own.dataset)}
+        known = len(self._still_used)
+        self._note_use(target, reading.tables, missing | unlisted)
+        if missing and len(self._still_used) == known:
+            names = ", ".join(spell_parts((name,)) for name in sorted(missing))
+            self._doubt(f"it reads {names}, which none of its tables is known to have.")
+        elif reading.doubt and not (missing or reading.fault):
+            self._doubt(f"{reading.doubt}.")
+        for table in sorted(reading.tables - self._tables.keys() - self._temporary.keys()):
+            for other in self._before if Column(table, WHOLE) not in self._gone else ():
+                if _is_misspelt(Column(table, WHOLE), Column(other, WHOLE)):
+                    self._doubt(f"{spell(table)} is not on record, but {spell(other)} is.")
 
     def _note_use(
         self, target: Dataset | None, sources: Collection[Dataset], missing: frozenset[str]
@@ -471,7 +588,7 @@ class Replay:
             for likeliest, _ in alike.most_common(1):
                 text += f" If it stands for {spell_parts(likeliest)}, give --map."
             if alike or not self._created.issuperset(datasets):
-                self._notes.append(Note(self._defined[datasets[0]][0], text))
+                self._doubt(text, self._defined[datasets[0]][0])
 
     def _note_misspellings(self) -> None:
         """Such a statement fails, and once it is mended it removes something that was not judged.
@@ -485,19 +602,14 @@ class Replay:
                 known = [Column(dataset, n) for n in (WHOLE, *self._before.get(dataset, ()))]
             else:
                 named, known = Column(dataset, WHOLE), [Column(d, WHOLE) for d in self._before]
-            if named not in known:
-                self._notes += (
-                    Note(removal.place, f"{spell(named)} is not on record, but {spell(each)} is.")
-                    for each in known
-                    if _is_misspelt(named, each)
-                )
+            for each in known if named not in known else ():
+                if _is_misspelt(named, each):
+                    text = f"{spell(named)} is not on record, but {spell(each)} is."
+                    self._doubt(text, removal.place)
 
     def _remove(self, column: Column, how: str) -> None:
         if column.dataset not in self._temporary:
             self._gone.setdefault(column, Removal(column, how, self._place))
-
-    def _columns(self, dataset: Dataset) -> tuple[str, ...]:
-        return self._temporary.get(dataset, self._tables.get(dataset, ()))
 
     def _full_name(self, match: re.Match[str], group: str) -> Name:
         length = _LENGTHS.get(match["kind"].upper(), 3)
@@ -524,10 +636,21 @@ def _is_misspelt(typed: Column, known: Column) -> bool:
 def _shift(old: Sequence[str], new: Sequence[str]) -> str:
     """What became of a table's columns, if that matters to SQL which pairs them by position."""
     if 0 < len(old) < len(new):
-        return "gains a column"
+        return GAINS_A_COLUMN
     is_reordered = sorted(old) == sorted(new) and list(old) != list(new)
     return "has its columns in another order" if is_reordered else ""
 
 
 def _all_of(table: Node) -> Node:
     return exp.select("*").from_(table.copy())
+
+
+def _check_names(columns: Iterable[str]) -> None:
+    if any(scripts.TEMPLATE in name for name in columns):
+        raise NotUnderstood("a column's name comes from a template. Give its text with --var")
+
+
+def _subqueries(node: Node) -> list[Node]:
+    """Return the outermost queries in it, or itself."""
+    nodes = node.walk(prune=lambda each: isinstance(each, exp.Query))
+    return [each for each in nodes if isinstance(each, exp.Query)]

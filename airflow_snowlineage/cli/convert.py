@@ -44,7 +44,12 @@ if TYPE_CHECKING:
     help="How far back to look. Snowflake keeps a year.",
 )
 @click.option("--reads", is_flag=True, help="Also export the queries that only read, for `load`.")
-def query(what: str, days: int, reads: bool) -> None:
+@click.option(
+    "--text",
+    is_flag=True,
+    help="Also export the SQL of writes, for formulas. SQL can hold secrets.",
+)
+def query(what: str, days: int, reads: bool, text: bool) -> None:
     """Print the SQL that exports what `convert` and `load` read.
 
     `rows`, the default, is ACCESS_HISTORY. It needs the database role SNOWFLAKE.GOVERNANCE_VIEWER,
@@ -56,10 +61,11 @@ def query(what: str, days: int, reads: bool) -> None:
     Example:
       snowlineage query --days 1 | snow sql --stdin --format json > history.json
     """
-    if reads and what != "rows":
-        raise InputError(f"--reads goes with `query rows`, not with `query {what}`. Leave it out.")
+    if (reads or text) and what != "rows":
+        option = "--reads" if reads else "--text"
+        raise InputError(f"{option} goes with `query rows`, not with `query {what}`. Leave it out.")
     exports = {
-        "rows": sql.export_rows(days, reads=reads),
+        "rows": sql.export_rows(days, reads=reads, text=text),
         "views": sql.export_views(days),
         "columns": sql.export_columns(days),
         "dependencies": DEPENDENCIES.text,

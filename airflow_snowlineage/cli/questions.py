@@ -453,12 +453,13 @@ EXIT_STATUS = {
     Verdict.NO_USE_SEEN: 0,
     Verdict.USED: 1,
     Verdict.UNKNOWN: 3,
+    Verdict.VALUES_CHANGE: 0,
 }
 
 
 @click.command()
 @click.argument("names", metavar="NAME...", nargs=-1)
-@click.option("--sql", is_flag=True, help="The arguments are changed SQL files, not names.")
+@click.option("--sql", is_flag=True, help="The arguments are changed SQL or DAG files, not names.")
 @click.option(
     "--dbt",
     type=click.Path(path_type=Path),
@@ -469,7 +470,7 @@ EXIT_STATUS = {
     "--base",
     type=click.Path(path_type=Path),
     metavar="DIR",
-    help="A checkout of the base branch, to judge deleted SQL too. With --dbt, its target folder.",
+    help="A checkout of the base branch, to compare values with. With --dbt, its target folder.",
 )
 @click.option("--schema", metavar="DB.SCHEMA", help="The schema that each SQL file starts in.")
 @click.option(
@@ -478,6 +479,18 @@ EXIT_STATUS = {
     multiple=True,
     metavar="FROM=TO",
     help="Read a CI database or schema as production's, as in ci.pr_7_*=prod.*; may be repeated.",
+)
+@click.option(
+    "--var",
+    "variables",
+    multiple=True,
+    metavar="NAME=TEXT",
+    help="The text of a Jinja expression in the files, as in params.db=PROD; may be repeated.",
+)
+@click.option(
+    "--fail-on",
+    type=click.Choice(["values"]),
+    help="Also exit 1 when nothing breaks, but something in use gets other values.",
 )
 @days_option
 @to_option(*FORMATS, "markdown")
@@ -501,6 +514,8 @@ def impact(
     base: Path | None,
     schema: str | None,
     mapping: tuple[str, ...],
+    variables: tuple[str, ...],
+    fail_on: str | None,
     days: int,
     to: str,
     level: str | None,
@@ -515,7 +530,7 @@ def impact(
     their owners. Exits 1 if it is used, 0 if no use was seen, and 3 if a use could have been
     missed. Only `collect = account`, or a loaded export with reads, can give a 0.
 
-    With --sql or --dbt it works out what a change drops or renames, and who depends on that.
+    With --sql or --dbt it works out what a change breaks or alters, and for whom.
 
     \b
     Examples:
@@ -529,8 +544,10 @@ def impact(
         raise InputError("Give the changed files." if sql else "Give a name, --sql or --dbt.")
     if not sql and (files := [n for n in names if n.endswith(".sql") and Path(n).is_file()]):
         raise InputError(f"{files[0]} is a file. To judge the SQL in it, give --sql.")
-    if (base or schema or mapping) and not (sql or dbt):
-        raise InputError("--base, --schema and --map go with --sql or --dbt.")
+    if (base or schema or mapping or variables or fail_on) and not (sql or dbt):
+        raise InputError("--base, --schema, --map, --var and --fail-on go with --sql or --dbt.")
+    if bad := [own for own in variables if "=" not in own]:
+        raise InputError(f"--var {bad[0]} gives no text. Write NAME=TEXT, as in params.db=PROD.")
     check_output(output, names if sql else ())
     answer: Impact | ChangeImpact
     with opened_catalog(location, output) as catalog:
@@ -541,6 +558,7 @@ def impact(
                 base=base,
                 schema=schema,
                 mapping=mapping,
+                variables=dict(own.split("=", 1) for own in variables),
                 days=days,
                 account=account,
                 limit=limit,
@@ -551,7 +569,9 @@ def impact(
         write_output(to_markdown(answer), output)
     else:
         print_answer(answer, to, output, title=answer.summary, level=level, show_indirect=True)
-    sys.exit(EXIT_STATUS[answer.verdict])
+    sys.exit(
+        1 if fail_on and answer.verdict is Verdict.VALUES_CHANGE else EXIT_STATUS[answer.verdict]
+    )
 
 
 _EXIT_STATUS = {"no_race_seen": 0, "race": 1, "unknown": 3}

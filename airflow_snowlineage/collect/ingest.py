@@ -15,6 +15,7 @@ from msgspec.structs import replace
 from sqlalchemy import Connection
 
 from airflow_snowlineage.collect.fetch import CLOCK_SLACK, Fetcher, FetchResult, last_named
+from airflow_snowlineage.collect.formulas import Text, has_edges, save_texts
 from airflow_snowlineage.collect.states import Evidence, as_child_of
 from airflow_snowlineage.history import sql
 from airflow_snowlineage.history.outcomes import Transaction
@@ -292,7 +293,7 @@ def load_rows(
     remaining = iter(rows)
     for first in remaining:
         fetched = FetchResult(account, datetime.now(UTC), is_from_file=True)
-        statements = []
+        statements, texts = [], []
         # A row is many times the size of its statement, so none is kept longer than need be.
         for row in chain([first], islice(remaining, _ROWS_AT_ONCE - 1)):
             statement = extract(row, views)
@@ -300,6 +301,8 @@ def load_rows(
             shape = shapes.setdefault(statement.shape, statement.shape)
             statements.append(replace(statement, query_id=query_id, shape=shape))
             fetched.add(row, statements[-1], statement.at or UNKNOWN_TIME)
+            if settings.formulas and row.text and has_edges(statement):
+                texts.append(Text(statements[-1], row.text, row.text))
             result.rows += 1
             result.changes += statement.changes_anything
             result.timeless += statement.at is None
@@ -310,4 +313,6 @@ def load_rows(
         credit_tags(store, fetched, settings)
         # A file may lack the hints that a poll had, so it replaces nothing unless it adds views.
         ingest(store, fetched, settings, overwrite=views is not None)
+        if texts:
+            save_texts(store, account, texts)
     return result

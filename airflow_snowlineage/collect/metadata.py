@@ -11,7 +11,9 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from datetime import datetime, timedelta
 
+import msgspec
 from msgspec.structs import replace
+from sqlalchemy import Connection
 
 from airflow_snowlineage.errors import InputError
 from airflow_snowlineage.history import sql
@@ -45,6 +47,7 @@ from airflow_snowlineage.store.datasets import (
     TAGS,
     Copy,
     KnownView,
+    digest,
     digest_of,
     forget_views,
     hex_digest,
@@ -57,6 +60,7 @@ from airflow_snowlineage.store.datasets import (
     save_views,
     want_views,
 )
+from airflow_snowlineage.store.formulas import add_formulas
 from airflow_snowlineage.store.gaps import GapKind, close_gaps
 from airflow_snowlineage.store.statements import save_statements
 from airflow_snowlineage.store.tables import DEFINITION_PREFIX
@@ -85,7 +89,7 @@ def fetch_definitions(store: Store, session: Session, settings: Settings, now: d
             for name, version in sorted(listed.items())
             if (name in known or settings.wants_object(name.parts))
             and not _is_scratch(name, settings)
-            and not (name in known and (known[name].table_id, known[name].changed_at) == version)
+            and not _is_current(known.get(name), version)
         ]
         for some in batches(changed, _VIEWS_AT_ONCE):
             save_definitions(store, account, _fetch(session, some, now), some, settings, now)
@@ -105,6 +109,10 @@ def fetch_definitions(store: Store, session: Session, settings: Settings, now: d
         asked |= names | listed.keys()
         if not asked:
             return
+
+
+def _is_current(known: KnownView | None, version: tuple[int, datetime]) -> bool:
+    return bool(known and known.notes and (known.table_id, known.changed_at) == version)
 
 
 def save_definitions(
@@ -137,14 +145,25 @@ def save_definitions(
                 after = replace(after, digest=kept.digest, unparsed_at=kept.unparsed_at)
             if not is_same_view or after.digest != before.digest:
                 new.append(_statement(each))
-            noted[flow.target] = replace(after, checked_at=before.checked_at)
+            notes = msgspec.json.encode(each.notes).decode()
+            noted[flow.target] = replace(after, checked_at=before.checked_at, notes=notes)
         fields = _fields(views, _named(each.flow for each in some))
         with store.writing(alone=True) as conn:
             save_statements(conn, account, new, send=False)
             save_views(conn, account, noted)
             want_views(conn, account, (kind for each in some for kind in each.flow.kinds))
             save_fields(conn, account, fields)
+            for each in some if settings.formulas else ():
+                _save_formulas(conn, account, each)
     return [each.flow.target for each in found if not each.is_understood]
+
+
+def _save_formulas(conn: Connection, account: str, view: Definition) -> None:
+    from airflow_snowlineage.lineage.sql.formulas import spelled  # sqlglot is slow to load.
+
+    if view.result:
+        name, at, formulas = view.flow.target, view.at or UNKNOWN_TIME, spelled(view.result)
+        add_formulas(conn, account, digest(account, name, at, formulas), at, {name: formulas})
 
 
 def fetch_dependencies(store: Store, session: Session, settings: Settings, now: datetime) -> None:

@@ -20,6 +20,7 @@ from airflow_snowlineage.collect.account_writes import (
     recheck_a_day,
 )
 from airflow_snowlineage.collect.fetch import CLOCK_SLACK, FETCH_SIZE, Fetcher, FetchResult
+from airflow_snowlineage.collect.formulas import fetch_formulas
 from airflow_snowlineage.collect.ingest import find_tagged_tasks, ingest
 from airflow_snowlineage.collect.metadata import (
     copy_if_due,
@@ -101,10 +102,12 @@ SOURCES: tuple[Source, ...] = (
     _daily_copy("tags", TAGS),
     _daily_copy("masking policies", POLICIES),
 )
+_FORMULAS = Source("formulas", ("QUERY_HISTORY",), HISTORY_ROLE, fetch_formulas)
 
 
 def sources_for(settings: Settings) -> list[Source]:
-    return [source for source in SOURCES if settings.collects_account or not source.account_only]
+    sources = [own for own in SOURCES if settings.collects_account or not own.account_only]
+    return sources + [_FORMULAS] * settings.formulas
 
 
 @contextmanager

@@ -20,6 +20,7 @@ from airflow_snowlineage.store.derived import (
     next_observed,
     thin_day,
 )
+from airflow_snowlineage.store.formulas import forget_formulas
 from airflow_snowlineage.store.gaps import forget_gaps
 from airflow_snowlineage.store.runs import forget_runs
 from airflow_snowlineage.store.statements import delete_unused_shapes, read_horizon
@@ -78,6 +79,7 @@ def prune(
             delete_unused_shapes(conn)
             forget_accesses(conn, before)
             forget_gaps(conn, before)
+            forget_formulas(conn, before)
             outbox.forget_runs_with_no_task(conn, before)
     return PruneResult(attempt_count, query_count, days_of_reads)
 

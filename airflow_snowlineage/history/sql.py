@@ -384,8 +384,13 @@ SELECT
 
 def scanned(query_ids: Iterable[str], window: Window) -> Request:
     """How much each of these statements scanned."""
+    return of_queries("BYTES_SCANNED", query_ids, window)
+
+
+def of_queries(column: str, query_ids: Iterable[str], window: Window) -> Request:
+    """One column of QUERY_HISTORY for these statements. The caller names it, and never a user."""
     return Request(
-        f"WITH {_WANTED}\nSELECT query_id, bytes_scanned\n{_RECENT}\n"
+        f"WITH {_WANTED}\nSELECT query_id, {column.lower()}\n{_RECENT}\n"
         "      AND query_id IN (SELECT id FROM wanted)",
         (_array(query_ids), *bounds(window)),
     )
@@ -410,13 +415,14 @@ def probe(view: str) -> Request:
     return Request(f"SELECT 1 FROM {USAGE}.{view} LIMIT 0")
 
 
-def export_rows(days: int, *, reads: bool = False) -> str:
+def export_rows(days: int, *, reads: bool = False, text: bool = False) -> str:
     """For a person to run and download: the last days' writes, less those rolled back."""
     since = _days_ago(days)
     only_writes = "" if reads else f"\n  AND {_CHANGED_SOMETHING}"
+    of_writes = ",\n    IFF(ARRAY_SIZE(a.objects_modified) > 0, q.query_text, NULL) AS query_text"
     return f"""\
 SELECT
-{_ROW_COLUMNS}
+{_ROW_COLUMNS}{of_writes * text}
 FROM {USAGE}.ACCESS_HISTORY a
 LEFT JOIN (
     SELECT * FROM {USAGE}.QUERY_HISTORY r

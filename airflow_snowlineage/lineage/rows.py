@@ -182,6 +182,8 @@ class Row(Struct, gc=False):
     query_type: str = ""
     is_overwrite: bool = False
     is_temporary: bool = False
+    text: str = ""
+    """Its SQL, if an export has that. It is never stored."""
     session_id: str = ""
     user: str = ""
     role: str = ""
@@ -231,6 +233,8 @@ def parse_row(values: Mapping[str, object]) -> Row:
         row.user = _word(user)
     if role := get("ROLE_NAME"):
         row.role = _word(role)
+    if text := get("QUERY_TEXT"):
+        row.text = _word(text)
     if label := get("LABEL"):
         row.label = _word(label)
     elif get("QUERY_TAG") or get("QUERY_TEXT"):

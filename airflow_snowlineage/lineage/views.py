@@ -7,17 +7,18 @@ from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from airflow_snowlineage.errors import InputError
+from airflow_snowlineage.errors import InputError, NotUnderstood
 from airflow_snowlineage.lineage.model import WHOLE, Basis, Column, Dataset, Edge, Field, Flow
 from airflow_snowlineage.lineage.rows import object_id
 
 if TYPE_CHECKING:
-    from airflow_snowlineage.lineage.definitions import Output
+    from airflow_snowlineage.lineage.sql.values import Relation
 
 MAX_STACK_DEPTH = 32
 """Snowflake nests views at most 20 deep."""
@@ -39,6 +40,15 @@ class _View(Struct, frozen=True):
     deleted: datetime
 
 
+class ViewNotes(Struct, frozen=True, omit_defaults=True):
+    """What a view's text says beyond its edges."""
+
+    stars: tuple[Dataset, ...] | None = None
+    """The tables that it selects with a star. It fails if one of them gains a column."""
+    words: tuple[str, ...] = ()
+    """If it was not understood, the names in it. With none, it may read anything."""
+
+
 class Definition(Struct, frozen=True):
     """One version of a view, and what its text says."""
 
@@ -47,6 +57,8 @@ class Definition(Struct, frozen=True):
     at: datetime | None
     """When it last changed."""
     is_understood: bool = True
+    notes: ViewNotes = ViewNotes()
+    result: Relation | None = None
 
     def added_to(self, created: Flow) -> Flow:
         """The flow of the view's CREATE statement, which names only its columns."""
@@ -90,7 +102,7 @@ class Views:
             versions.setdefault(object_id(row.get("TABLE_ID")), set()).add(column)
             changes.add(column.deleted)
         self._changes = sorted(filter(None, changes))
-        self._outputs_cache: dict[tuple[Dataset, int], list[Output] | None] = {}
+        self._relations: dict[tuple[Dataset, int], Relation] = {}
 
     def fields(self, dataset: Dataset, at: datetime | None = None) -> tuple[Field, ...] | None:
         """The columns in order, now or at a time. COLUMNS does not say when one was added."""
@@ -107,7 +119,7 @@ class Views:
         while waiting:
             dataset = waiting.pop()
             for view in self._views.get(dataset, ()):
-                from airflow_snowlineage.lineage.definitions import objects_named
+                from airflow_snowlineage.lineage.sql.views import objects_named
 
                 named = objects_named(view.definition, dataset) - needed
                 needed |= named
@@ -124,7 +136,8 @@ class Views:
         view = self._view_at(column.dataset, at)
         if view is None or _differ(view.table_id, id_of(column.dataset)):
             return None
-        bases = dict(self._outputs(column.dataset, at, ()) or ()).get(column.name)
+        value = dict(self._relation(column.dataset, at, ()).columns).get(column.name)
+        bases = value.sources if value else None
         for table in {base.dataset for base in bases or ()}:
             version = self._table_at(table, at)
             if version is None or _differ(version[0], id_of(table)):
@@ -157,35 +170,45 @@ class Views:
         return self._define(dataset, made[0], made[0].created) if len(made) == 1 else None
 
     def _define(self, dataset: Dataset, view: _View, at: datetime | None) -> Definition:
-        from airflow_snowlineage.lineage.definitions import parse_view
+        from airflow_snowlineage.lineage.sql.values import table_relation  # It is slow to load.
+        from airflow_snowlineage.lineage.sql.views import read_view, words_in
 
-        def columns_of(source: Dataset) -> list[str] | None:
+        def columns_of(source: Dataset) -> list[str]:
             version = self._table_at(source, at)
-            return _names(version[1]) if version else None
+            return (version and _names(version[1])) or []
+
+        def relation_of(source: Dataset) -> Relation:
+            return table_relation(source, dict.fromkeys(columns_of(source), ""))
 
         own = self._columns.get(dataset, {}).get(view.table_id)
-        names = (
-            _names(sorted(own)) if own else None if view.table_id else columns_of(dataset)
-        ) or []
+        names = (_names(sorted(own)) if own else [] if view.table_id else columns_of(dataset)) or []
+        changed_at = view.altered or view.created
         try:
-            parsed = parse_view(view.definition, dataset, names, columns_of)
-        except Exception:  # One odd text must not cost the other views their edges.
-            parsed = None
-        kinds = {dataset: "view"}
-        if parsed is None:
-            flow = Flow(dataset, tuple(names), kinds=frozenset(kinds.items()))
-        else:
-            edges = frozenset(
-                Edge(source, Column(dataset, name), Basis.PARSED)
-                for name, sources in parsed.sources.items()
-                for source in sources
-            )
-            for column in (*(edge.source for edge in edges), *parsed.others):
-                if self._was_view(column.dataset, at):
-                    kinds[column.dataset] = "view"
-            columns = tuple(filter(None, parsed.sources))
-            flow = Flow(dataset, columns, edges, parsed.others, frozenset(kinds.items()))
-        return Definition(flow, view.table_id, view.altered or view.created, bool(parsed))
+            reading = read_view(view.definition, dataset, names, relation_of)
+        except NotUnderstood:
+            flow = Flow(dataset, tuple(names), kinds=frozenset({(dataset, "view")}))
+            notes = ViewNotes(words=tuple(words_in(view.definition)))
+            return Definition(flow, view.table_id, changed_at, False, notes)
+
+        # A column that is in doubt comes from each whole object that the view names.
+        result, whole = reading.result, frozenset(Column(name, WHOLE) for name in reading.tables)
+        sources = {name: whole if v.sources is None else v.sources for name, v in result.columns}
+        if not result.is_whole:
+            sources = {**dict.fromkeys(names, frozenset[Column]()), WHOLE: whole}
+        edges = frozenset(
+            Edge(source, Column(dataset, name), Basis.PARSED)
+            for name, own in sources.items()
+            for source in own
+        )
+        used = {edge.source for edge in edges}
+        needs = reading.needs if result.is_whole else set()
+        named = {column.dataset for column in (*used, *needs)}
+        others = frozenset({*needs, *(c for c in whole if c.dataset not in named)} - used)
+        views = {dataset, *(name for name in reading.tables if self._was_view(name, at))}
+        kinds = frozenset((name, "view") for name in views)
+        flow = Flow(dataset, tuple(filter(None, sources)), edges, others, kinds)
+        notes = ViewNotes(tuple(sorted(result.stars)) if result.is_whole else None)
+        return Definition(flow, view.table_id, changed_at, True, notes, result)
 
     def _was_view(self, dataset: Dataset, at: datetime | None) -> bool:
         versions = self._views.get(dataset, ())
@@ -194,37 +217,35 @@ class Views:
             for view in versions
         )
 
-    def _outputs(
-        self, dataset: Dataset, at: datetime, above: tuple[Dataset, ...]
-    ) -> list[Output] | None:
-        if dataset in above or len(above) > MAX_STACK_DEPTH:
-            return None
+    def _relation(self, dataset: Dataset, at: datetime, above: tuple[Dataset, ...]) -> Relation:
+        """Return a table's columns, or a view's with the table columns that are under them."""
         key = dataset, bisect_right(self._changes, at)
-        if key not in self._outputs_cache:
-            outputs = self._trace(dataset, at, above)
-            if len(self._outputs_cache) >= _CACHE_SIZE:
-                self._outputs_cache.clear()
-            self._outputs_cache[key] = outputs
-        return self._outputs_cache[key]
+        if key not in self._relations:
+            relation = self._trace(dataset, at, above)
+            if len(self._relations) >= _CACHE_SIZE:
+                self._relations.clear()
+            self._relations[key] = relation
+        return self._relations[key]
 
-    def _trace(
-        self, dataset: Dataset, at: datetime, above: tuple[Dataset, ...]
-    ) -> list[Output] | None:
-        if (version := self._table_at(dataset, at)) is None:
-            return None
-        table_id, columns = version
-        if (names := _names(columns)) is None:
-            return None
+    def _trace(self, dataset: Dataset, at: datetime, above: tuple[Dataset, ...]) -> Relation:
+        from airflow_snowlineage.lineage.sql.values import Relation, table_relation
+        from airflow_snowlineage.lineage.sql.views import read_view
+
+        unknown = Relation((), hash(dataset), is_whole=False)
+        table_id, columns = self._table_at(dataset, at) or (0, [])
+        if not (names := _names(columns)) or dataset in above or len(above) > MAX_STACK_DEPTH:
+            return unknown
         if dataset not in self._views:
-            return [(name, frozenset({Column(dataset, name)})) for name in names]
+            return table_relation(dataset, dict.fromkeys(names, ""))
         view = self._view_at(dataset, at)
         if view is None or _differ(view.table_id, table_id):
-            return None
-        from airflow_snowlineage.lineage.definitions import trace_view  # sqlglot is slow to load.
-
-        return trace_view(
-            view.definition, dataset, names, lambda read: self._outputs(read, at, (*above, dataset))
-        )
+            return unknown
+        beneath = partial(self._relation, at=at, above=(*above, dataset))
+        try:
+            reading = read_view(view.definition, dataset, names, beneath, in_the_past=True)
+        except NotUnderstood:
+            return unknown
+        return reading.result._replace(stars=frozenset())
 
     def _view_at(self, dataset: Dataset, at: datetime) -> _View | None:
         alive = [

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
 import re
 import time
@@ -30,8 +31,8 @@ VIEWS = {
         "OBJECT_MODIFIED_BY_DDL POLICIES_REFERENCED",
     ),
     "QUERY_HISTORY": _columns(
-        "QUERY_ID QUERY_TEXT QUERY_TYPE QUERY_TAG EXECUTION_STATUS ERROR_CODE ERROR_MESSAGE "
-        "USER_NAME ROLE_NAME WAREHOUSE_NAME DATABASE_NAME SCHEMA_NAME",
+        "QUERY_ID QUERY_TEXT QUERY_HASH QUERY_TYPE QUERY_TAG EXECUTION_STATUS ERROR_CODE "
+        "ERROR_MESSAGE USER_NAME ROLE_NAME WAREHOUSE_NAME DATABASE_NAME SCHEMA_NAME",
         numbers="SESSION_ID TRANSACTION_ID TOTAL_ELAPSED_TIME ROWS_INSERTED BYTES_SCANNED",
         times="START_TIME END_TIME",
     ),
@@ -156,7 +157,9 @@ class AccountUsage:
         self._warehouse.append(table, rows)
 
     def record_query(self, query: Query) -> None:
-        self.add("QUERY_HISTORY", [{**query_row(query), "BYTES_SCANNED": self._scan(query)}])
+        hashed = hashlib.sha256(" ".join(query.text.split()).encode(errors="replace")).hexdigest()
+        more = {"BYTES_SCANNED": self._scan(query), "QUERY_HASH": hashed[:32]}
+        self.add("QUERY_HISTORY", [{**query_row(query), **more}])
         common: Row = {
             "QUERY_ID": query.id,
             "QUERY_START_TIME": query.start,

@@ -415,6 +415,8 @@ class Meta(StrEnum):
     UNQUEUED = "unqueued since"
     """The same, since the events of statements with no task were queued."""
     OVERVIEW = "overview"
+    FORMULAS = "formulas up to"
+    """With an account's key, the ID of its last statement whose formulas have been looked for."""
     SNAPSHOT = "snapshot"
     """Set if the store is one, and so holds no runs and no statements."""
 

@@ -29,6 +29,7 @@ from sqlalchemy import (
 from airflow_snowlineage.lineage.model import Dataset, Field, Flow
 from airflow_snowlineage.lineage.statements import Action, Statement, encode_shape
 from airflow_snowlineage.lineage.usage import Ended, Governance, MaskingPolicy, Path, Tag, ancestors
+from airflow_snowlineage.lineage.views import ViewNotes
 from airflow_snowlineage.store import tables
 from airflow_snowlineage.store.accounts import Span, list_coverage, replace_coverage
 from airflow_snowlineage.store.database import (
@@ -186,6 +187,8 @@ class KnownView(Struct, frozen=True):
     """When it was found to have no text that we understand, so that it needs dependencies."""
     checked_at: datetime | None = None
     """When OBJECT_DEPENDENCIES was last read."""
+    notes: str | None = None
+    """Its ViewNotes, as JSON. None until its text has been read for them."""
 
 
 def is_dynamic(flow: Flow) -> bool:
@@ -215,13 +218,29 @@ def known_views(conn: Connection, account: str) -> dict[Dataset, KnownView]:
     return {decode_dataset(name): KnownView(*rest) for name, *rest in rows}
 
 
-def unknown_sources(conn: Connection) -> list[tuple[str, Dataset]]:
-    """Return the views of which neither a text nor a dependency has told, after their accounts."""
+def unknown_sources(conn: Connection) -> list[tuple[str, Dataset, tuple[str, ...]]]:
+    """Return the views of which neither a text nor a dependency has told.
+
+    Each comes after its account, and before the names in its text.
+    """
     own = _datasets.c
-    find = select(own.account, own.dataset).where(
+    find = select(own.account, own.dataset, own.notes).where(
         _IS_VIEW, own.digest == "", own.unparsed_at.is_not(None), own.table_id != 0
     )
-    return sorted((account, decode_dataset(name)) for account, name in conn.execute(find))
+    rows = conn.execute(find)
+    return sorted((key, decode_dataset(name), _notes(notes).words) for key, name, notes in rows)
+
+
+def view_notes(
+    conn: Connection, account: str, names: Iterable[Dataset]
+) -> dict[Dataset, ViewNotes]:
+    by_id = {dataset_id(account, name): name for name in names}
+    find = select(_datasets.c.id, _datasets.c.notes).where(_datasets.c.id.in_(IDS))
+    return {by_id[id_]: _notes(text) for id_, text in among(conn, find, by_id)}
+
+
+def _notes(text: str | None) -> ViewNotes:
+    return msgspec.json.decode(text or "{}", type=ViewNotes)
 
 
 def lacks_definitions(conn: Connection, account: str) -> bool:

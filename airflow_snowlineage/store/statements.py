@@ -219,6 +219,24 @@ def statements_around(
     return [*unowned, *statements_of_attempts(conn, {row.attempt_id for row in rows} - {None})]
 
 
+def newest_of_each_shape(
+    conn: Connection, account: str, after: int | None, limit: int
+) -> tuple[list[Stored], int | None]:
+    """Return them from among the statements stored after an ID, and the ID to go on from."""
+    own = statements.join(shapes, shapes.c.id == statements.c.shape_id)
+    find = select(*statements.c["id", "shape_id", "at"]).select_from(own).order_by(statements.c.id)
+    newest: dict[int, tuple[datetime, int]] = {}
+    with conn.execute(
+        find.where(statements.c.id > (after or 0), shapes.c.account == account)
+    ) as rows:
+        for id_, shape_id, at in rows:
+            if shape_id not in newest and len(newest) == limit:
+                break
+            newest[shape_id], after = max((at, id_), newest.get(shape_id, (at, id_))), id_
+    chosen = among(conn, _READ.where(statements.c.id.in_(IDS)), (i for _, i in newest.values()))
+    return [one for one in _stored(conn, list(chosen)) if one.took_effect], after
+
+
 def statement_counts(conn: Connection, query_ids: Iterable[str]) -> Counter[str]:
     find = select(statements.c.query_id).where(statements.c.query_id.in_(IDS))
     return Counter(query_id for (query_id,) in among(conn, find, query_ids))

@@ -325,10 +325,23 @@ datasets = Table(
     Column("digest", Text),
     Column("unparsed_at", UtcDateTime),
     Column("checked_at", UtcDateTime),
+    Column("notes", Text),  # Its ViewNotes, as JSON.
     Index("datasets_by_name", "name"),
     sparse_index("datasets_by_kind", "kind"),
     sparse_index("datasets_wanted", "wanted_until"),
     sparse_index("datasets_by_digest", "digest"),
+)
+
+# How one distinct statement fills one table. Only ``formulas = True`` adds rows.
+formulas = Table(
+    "formulas",
+    metadata,
+    Column("text_id", Id, primary_key=True),
+    Column("target_id", Id, primary_key=True),
+    Column("first_at", Microseconds, nullable=False),
+    Column("last_at", Microseconds, nullable=False),
+    Column("body", LargeBinary, nullable=False),  # Its Formulas.
+    Index("formulas_by_target", "target_id", "last_at"),
 )
 
 # All the tags, or all the masking policies, of an account, a database, a schema or a table.

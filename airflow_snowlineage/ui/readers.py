@@ -98,7 +98,7 @@ CurrentReader = Annotated[Reader, Depends(current_reader)]
 def _catalog(request: Request, reader: CurrentReader) -> Catalog:
     request.state.reads_everything = reader.dags is None
     store, settings = request.app.state.store.get()
-    return Catalog(store, reader.dags, settings=settings)
+    return Catalog(store, reader.dags, settings=settings, may_read_sql=reader.may_read_sql)
 
 
 ReadersCatalog = Annotated[Catalog, Depends(_catalog)]

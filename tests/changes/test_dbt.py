@@ -5,7 +5,7 @@ import json
 import pytest
 
 from airflow_snowlineage.changes.dbt import Project
-from airflow_snowlineage.changes.names import Renaming
+from airflow_snowlineage.changes.names import Warehouse
 from airflow_snowlineage.errors import InputError
 from airflow_snowlineage.lineage.model import Dataset, spell
 from airflow_snowlineage.lineage.usage import Reader
@@ -34,7 +34,7 @@ def change_of(tmp_path):
         if ran:
             results = {"results": [{"unique_id": "model.p.t"}], "args": {"which": ran}}
             (target / "run_results.json").write_text(json.dumps(results))
-        return Project(target, base and tmp_path).change(BEFORE, built_by or {}, Renaming())
+        return Project(target, base and tmp_path).change(Warehouse(BEFORE), built_by or {})
 
     return change_of
 

@@ -33,6 +33,7 @@ from airflow_snowlineage.catalog.answers import (
     task_name,
 )
 from airflow_snowlineage.formats.json import end_document, graph_document
+from airflow_snowlineage.lineage.formulas import RowClause
 from airflow_snowlineage.lineage.lookup import Match
 from airflow_snowlineage.lineage.model import (
     WHOLE,
@@ -69,8 +70,16 @@ def _trace(trace: Trace) -> Document:
     return {
         "direction": trace.direction,
         **_starts(trace.starts),
-        **graph_document(trace.graph),
+        **_with_formulas(graph_document(trace.graph), trace.facts),
         "facts": info_documents(trace.facts),
+        "rows_decided_by": [
+            {
+                "table": name_of(table),
+                "clauses": _clauses(trace.clauses.get(table, ())),
+                "columns": list(map(name_of, trace.deciding.get(table, ()))),
+            }
+            for table in sorted({*trace.clauses, *trace.deciding})
+        ],
         "indirect_facts": info_documents(uses),
         "retired": info_documents(trace.retired),
         "written_by": _writers(trace.written_by),
@@ -167,6 +176,22 @@ def match_document(match: Match) -> Document:
     return {"text": match.name, "account": match.account, **end_document(match.column)}
 
 
+def _with_formulas(graph: Document, facts: Mapping[Pair, EdgeInfo]) -> Document:
+    by_ends = {
+        tuple((*end.dataset.parts, end.name) for end in pair): info
+        for pair, info in facts.items()
+        if info.formula
+    }
+    for edge in graph["edges"] if by_ends else ():
+        if info := by_ends.get((tuple(edge["source"]), tuple(edge["target"]))):
+            edge |= {"formula": info.formula, "derivation": info.derivation}
+    return graph
+
+
+def _clauses(clauses: Iterable[RowClause]) -> list[Document]:
+    return [{"kind": clause.kind, "text": clause.text} for clause in clauses]
+
+
 def info_documents(edges: Mapping[Pair, EdgeInfo]) -> list[Document]:
     return [
         {"source": end_document(source), "target": end_document(target), **asdict(info)}
@@ -261,10 +286,13 @@ def _description(answer: Description) -> Document:
         "name": answer.table.name,
         "account": answer.table.account,
         "kind": answer.kind,
+        "clauses": _clauses(answer.clauses),
         "columns": [
             {
                 "name": column.name,
                 "type": column.type,
+                "formula": column.formula,
+                "derivation": column.derivation,
                 "queries": column.queries,
                 "last_read": column.last_read,
                 "tags": tag_documents(column.tags),
@@ -381,6 +409,22 @@ def _change(answer: ChangeImpact) -> Document:
         "verdict": answer.verdict,
         "summary": answer.summary,
         "removed": list(map(_removal_document, answer.removed)),
+        "altered": [
+            {
+                "name": name_of(own.alteration.column),
+                "how": own.alteration.how,
+                "breaks_its_users": own.alteration.breaks,
+                "file": own.alteration.place.path,
+                "line": own.alteration.place.line,
+                "reaches": list(map(name_of, own.tables)),
+                "readers": list(map(reading_document, own.readers)),
+            }
+            for own in answer.altered
+        ],
+        "failing": [
+            {"why": note.text, "file": note.place.path, "line": note.place.line}
+            for note in answer.failing
+        ],
         "mended": names_of(answer.mended),
         "downstream": names_of(answer.downstream),
         "unknown": answer.unknown,

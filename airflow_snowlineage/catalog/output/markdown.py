@@ -5,7 +5,15 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from airflow_snowlineage.catalog.answers import ChangeImpact, Impact, Removed, TaskUse, uses
+from airflow_snowlineage.catalog.answers import (
+    Altered,
+    ChangeImpact,
+    Impact,
+    Removed,
+    TaskUse,
+    uses,
+)
+from airflow_snowlineage.catalog.words import listed
 from airflow_snowlineage.formats.mermaid import label
 from airflow_snowlineage.lineage.model import (
     WHOLE,
@@ -37,7 +45,9 @@ def to_markdown(answer: Impact | ChangeImpact) -> str:
 
     blocks = [f"### {sentence(answer.summary)}"]
     if isinstance(answer, ChangeImpact):
-        blocks += ["\n".join(_bullets([_removal(each) for each in answer.removed]))]
+        items = [f"{_code(str(n.place))} would fail: {_text(n.text)}" for n in answer.failing]
+        items += (*map(_alteration, answer.altered), *map(_removal, answer.removed))
+        blocks += ["\n".join(_bullets(items))]
         blocks += [_inline("Mended here", [_code(name_of(each)) for each in answer.mended])]
     readers = dict.fromkeys(own.reader for own in answer.readers if not own.reader.dag_id)
     if isinstance(answer, Impact):
@@ -53,6 +63,19 @@ def to_markdown(answer: Impact | ChangeImpact) -> str:
         f"<sub>{sentence(' '.join(answer.coverage.notices))}</sub>",
     ]
     return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+def _alteration(altered: Altered) -> str:
+    change = altered.alteration
+    unloads = {
+        name_of(own): name_of(bucket_of(own.dataset))
+        for own in altered.tables
+        if own.dataset.space is Space.LOCATION
+    }
+    reached = listed([_code(unloads.get(name, name)) for name in altered.reached])
+    unused = "no use seen" if altered.is_clear else "its use is not known"
+    what = _code(f"{name_of(change.column)}: {change.how}")
+    return f"{what}; {f'reaches {reached}' if reached else unused} ({_code(str(change.place))})"
 
 
 def _removal(removed: Removed) -> str:

@@ -46,6 +46,7 @@ from airflow_snowlineage.catalog.answers import (
     uses,
 )
 from airflow_snowlineage.catalog.words import counted, listed, spell_age, spell_minute, spell_time
+from airflow_snowlineage.lineage.formulas import Derivation
 from airflow_snowlineage.lineage.graph import (
     EdgeIndex,
     onward,
@@ -174,6 +175,8 @@ def _trace(trace: Trace, layout: TextOptions) -> Iterator[Section]:
     yield verdict
     yield tree(trace.graph, trace.facts, starts, trace.direction, layout, trace.written_by)
     yield titled("Edges:", (_edge(pair, info, layout) for pair, info in columns.items()))
+    if trace.direction == "upstream":
+        yield titled("Rows are decided by:", _deciding_lines(trace))
     yield titled(
         "Only filtered or joined on:",
         (
@@ -182,6 +185,26 @@ def _trace(trace: Trace, layout: TextOptions) -> Iterator[Section]:
         ),
     )
     yield titled("Retired:", (_edge(pair, info, layout) for pair, info in trace.retired.items()))
+    yield [Line("", trace.hint)] * bool(trace.hint and trace.start.column.name != WHOLE)
+
+
+def _deciding_lines(trace: Trace) -> Iterator[Line]:
+    for table in sorted({*trace.clauses, *trace.deciding}):
+        yield Line(name_of(table))
+        yield from (Line(clause.text, margin="  ") for clause in trace.clauses.get(table, ()))
+        # With no clauses to show, or from a table that feeds no column, the names are news.
+        columns = [
+            name_of(own)
+            for own in trace.deciding.get(table, ())
+            if table not in trace.clauses or own.dataset not in trace.graph.columns
+        ]
+        if columns:
+            yield Line(f"filters or joins on {listed(columns)}", margin="  ")
+
+
+def _formula(formula: str | None, derivation: Derivation | None) -> str | None:
+    is_copy = derivation is Derivation.COPY
+    return formula and ("copied" if is_copy else f"= {formula}")
 
 
 def _verdict(trace: Trace, filtering: set[Dataset]) -> str:
@@ -401,7 +424,8 @@ def edge_note(
         who = f"{'in a view ' * beside_source}defined by {_tasks([definer])}"
     elif is_into_view or beside_source:
         who = f"read by {who}"
-    notes = [who, layout.time(info.last_seen), _EVIDENCE.get(info.evidence)]
+    notes = [_formula(info.formula, info.derivation), who, layout.time(info.last_seen)]
+    notes.append(_EVIDENCE.get(info.evidence))
     notes.append(f"through {listed(info.through)}" if info.through else None)
     notes.append(f"in doubt: {info.doubt}" if info.doubt else None)
     notes.append(f"retired {layout.time(info.retired_at)}" if info.retired_at else None)
@@ -477,7 +501,12 @@ def _owned(owners: Sequence[str]) -> list[str]:
     return [f"owned by {', '.join(owners)}"] if owners else []
 
 
-VERDICT_STYLES = {Verdict.USED: "red", Verdict.NO_USE_SEEN: "green", Verdict.UNKNOWN: "yellow"}
+VERDICT_STYLES = {
+    Verdict.USED: "red",
+    Verdict.NO_USE_SEEN: "green",
+    Verdict.UNKNOWN: "yellow",
+    Verdict.VALUES_CHANGE: "yellow",
+}
 
 
 @sections.register
@@ -539,6 +568,7 @@ def _description(answer: Description, layout: TextOptions) -> Iterator[Section]:
     for name, column in zip(names, answer.columns, strict=True):
         notes = [
             column.type,
+            _formula(column.formula, column.derivation),
             answer.readers and counted(column.queries, "query", "queries"),
             *(tag_text(tag) for tag in column.tags if tag not in answer.tags),
             column.masking_policy and f"masked by {policy_name(column)}",
@@ -546,6 +576,7 @@ def _description(answer: Description, layout: TextOptions) -> Iterator[Section]:
         note = ", ".join(str(each) for each in notes if each)
         lines.append(Line(name.ljust(width if note else 0), note))
     yield titled("Columns:", lines)
+    yield titled("Rows are decided by:", (Line(clause.text) for clause in answer.clauses))
     yield titled("Written by:", (write_line(own, layout) for own in answer.writers))
     yield titled("Read by:", _reader_lines(answer.readers, layout))
     yield titled(
@@ -647,7 +678,17 @@ def _order(check: OrderCheck, layout: TextOptions) -> Iterator[Section]:
 @sections.register
 def _change(answer: ChangeImpact, layout: TextOptions) -> Iterator[Section]:
     yield [Line(answer.summary, style=VERDICT_STYLES[answer.verdict])]
-    lines = []
+    lines = [Line(f"{note.place} would fail: {note.text}") for note in answer.failing]
+    for own in answer.altered:
+        change, reached = own.alteration, listed(own.reached)
+        who = (
+            f"reaches {reached}"
+            if reached
+            else "no use seen"
+            if own.is_clear
+            else "its use is not known"
+        )
+        lines.append(Line(f"{name_of(change.column)}: {change.how}; {who}", str(change.place)))
     for each in answer.removed:
         removal = each.removal
         lines.append(Line(f"{name_of(removal.column)} is {removal.how} in {removal.place}"))

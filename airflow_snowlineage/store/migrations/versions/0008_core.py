@@ -38,6 +38,7 @@ def upgrade() -> None:
     _make_coverage(old)
     _make_gaps(old, horizon)
     _make_accesses()
+    _make_formulas()
     _make_datasets(old)
     _make_graph()
     _make_writes()
@@ -147,6 +148,16 @@ def _make_accesses() -> None:
     )
 
 
+def _make_formulas() -> None:
+    op.create_table(
+        "formulas",
+        *(sa.Column(name, _ID, primary_key=True) for name in ("text_id", "target_id")),
+        *(sa.Column(name, sa.BigInteger(), nullable=False) for name in ("first_at", "last_at")),
+        _bytes("body"),
+    )
+    op.create_index("formulas_by_target", "formulas", ["target_id", "last_at"])
+
+
 def _make_datasets(old: sa.MetaData) -> None:
     table = op.create_table(
         "datasets",
@@ -165,6 +176,7 @@ def _make_datasets(old: sa.MetaData) -> None:
         sa.Column("digest", sa.Text()),
         sa.Column("unparsed_at", _TIME),
         sa.Column("checked_at", _TIME),
+        sa.Column("notes", sa.Text()),
     )
     merged: dict[int, dict[str, Any]] = {}
 
