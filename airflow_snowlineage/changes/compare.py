@@ -80,7 +80,11 @@ def _retyped(
         value, effect = now[name]
         former = was[name][0] if name in was else None
         kind = type_kind(warehouse.types.get(table, {}).get(name, "")) or (former and former.type)
-        if kind and value.type and kind != value.type and not (former and former.key == value.key):
+        # With nothing to compare, a copy under the same name is taken to be as it was.
+        is_same = (
+            former.key == value.key if former else value.copy_of and value.copy_of.name == name
+        )
+        if kind and value.type and kind != value.type and not is_same:
             how = f"changes from {kind} to {value.type}"
             yield Alteration(Column(table, name), how, effect.place, breaks=True)
 
