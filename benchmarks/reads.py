@@ -92,6 +92,7 @@ class SummedAlready:
                 "ROLE_NAME": "ANALYST",
                 "LABEL": None,
                 "TASK": None,
+                "WRITTEN_NAME": None,
                 "QUERIES": count,
                 "LAST_READ": DAY + timedelta(days=chance.random()),
             }

@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
+from itertools import product
 from uuid import uuid4
 
 from airflow_snowlineage.sandbox import Sandbox
 from demo.local_airflow import LocalAirflow
+
+_DAYS = 34
+"""An all-clear needs 32 whole days, and a table that was there through all of them."""
 
 _LOADER = """
 CREATE SCHEMA crm.reporting;
@@ -41,12 +46,12 @@ def show_whole_account(sandbox: Sandbox, airflow: LocalAirflow) -> None:
     sandbox.execute(_LOADER, database="CRM", schema="RAW", user="loader", role="loading")
     sandbox.execute(_ANALYST, user="analyst", role="reporting")
     sandbox.execute(*[_DASHBOARD] * 3, user="metabase", role="reporting")
-    sandbox.load_rows([_yesterdays_backup()])
+    _add_past_days(sandbox)
     sandbox.set_lag(0)
 
     # With no lag left, yesterday is whole at any time of day.
     env = {"AIRFLOW__SNOWLINEAGE__COLLECT": "account", "AIRFLOW__SNOWLINEAGE__MAX_LAG": "0"}
-    airflow.run("snowlineage", "backfill", "--since", "2d", env=env)
+    airflow.run("snowlineage", "backfill", "--since", f"{_DAYS + 1}d", env=env)
     for question, status in _QUESTIONS.items():
         result = airflow.run("snowlineage", *question.split(), check=False)
         if result.returncode != status:
@@ -54,17 +59,34 @@ def show_whole_account(sandbox: Sandbox, airflow: LocalAirflow) -> None:
         print(f"\n$ snowlineage {question}\n{result.stdout}", flush=True)
 
 
-def _yesterdays_backup() -> dict[str, object]:
-    """A table first written today gets no all-clear, for its readers may be yet to come."""
-    columns: list[dict[str, object]] = [
-        {"columnName": name, "directSources": [], "baseSources": []}
-        for name in ("MEMBER_ID", "EMAIL")
-    ]
-    name = "CRM.REPORTING.MEMBERS_BACKUP"
-    backup = {"objectDomain": "Table", "objectName": name, "columns": columns}
-    return {
-        "query_id": str(uuid4()),
-        "query_start_time": datetime.now(UTC) - timedelta(days=1),
-        "user_name": "ANALYST",
-        "objects_modified": [backup],
-    }
+def _add_past_days(sandbox: Sandbox) -> None:
+    """Each day the members were loaded and looked at, and a backup was made that no one read."""
+    members, copied = "CRM.RAW.MEMBERS", ("MEMBER_ID", "EMAIL")
+    loaded = _table(members, (*copied, "PLAN_CODE", "HAS_LEFT"))
+    backup = _table("CRM.REPORTING.MEMBERS_BACKUP", copied, made_from=members)
+    jobs = (
+        ("LOADER", "LOADING", [], [loaded]),
+        ("ANALYST", "REPORTING", [_table(members, copied)], [backup]),
+        ("SUPPORT", "REPORTING", [_table(members, ["MEMBER_ID"])], []),
+    )
+    accesses, queries = [], []
+    for days, (user, role, read, written) in product(range(1, _DAYS + 1), jobs):
+        at = datetime.now(UTC) - timedelta(days=days)
+        who = {"query_id": str(uuid4()), "user_name": user}
+        lists = {"direct_objects_accessed": read, "base_objects_accessed": read}
+        accesses.append({**who, **lists, "query_start_time": at, "objects_modified": written})
+        outcome = {"query_type": "INSERT" if written else "SELECT", "execution_status": "SUCCESS"}
+        queries.append({**who, **outcome, "role_name": role, "start_time": at, "end_time": at})
+    sandbox.load_rows(accesses)
+    sandbox.load_rows(queries, "QUERY_HISTORY")
+
+
+def _table(name: str, columns: Iterable[str], made_from: str = "") -> dict[str, object]:
+    """Return its entry in a row of ACCESS_HISTORY."""
+
+    def column(own: str) -> dict[str, object]:
+        source = {"objectDomain": "Table", "objectName": made_from, "columnName": own}
+        sources = [source] if made_from else []
+        return {"columnName": own, "directSources": sources, "baseSources": sources}
+
+    return {"objectDomain": "Table", "objectName": name, "columns": list(map(column, columns))}

@@ -44,7 +44,8 @@ from airflow_snowlineage.store.accounts import (
     write_spans,
 )
 from airflow_snowlineage.store.database import Store, batches
-from airflow_snowlineage.store.gaps import note_patterns
+from airflow_snowlineage.store.gaps import new_to_patterns, note_patterns
+from airflow_snowlineage.store.reads import reopen_days
 from airflow_snowlineage.store.statements import statement_counts
 
 _DAY = timedelta(days=1)
@@ -115,8 +116,15 @@ def recheck_a_day(store: Store, fetcher: Fetcher) -> int:
 
 def note_collected(conn: Connection, fetcher: Fetcher, window: Window) -> None:
     """Record that the store has every write of this time that the patterns let in."""
+    reopen_sums(conn, fetcher, window)
     note_patterns(conn, fetcher.account, fetcher.settings, days_touched(*window))
     add_span(conn, Covers.WRITES, fetcher.account, *window)
+
+
+def reopen_sums(conn: Connection, fetcher: Fetcher, window: Window) -> None:
+    """Sums that were made without the patterns lack what the writes that they leave out read."""
+    days = new_to_patterns(conn, fetcher.account, fetcher.settings, days_touched(*window))
+    reopen_days(conn, fetcher.account, days)
 
 
 def _kept_for(settings: Settings) -> timedelta:

@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, timedelta
 from typing import NamedTuple
 
-from airflow_snowlineage.collect.account_writes import note_collected, save_writes
+from airflow_snowlineage.collect.account_writes import note_collected, reopen_sums, save_writes
+from airflow_snowlineage.collect.derive import day_of
 from airflow_snowlineage.collect.fetch import WIDEST_SCAN, Fetcher, FetchResult
 from airflow_snowlineage.collect.ingest import credit_tags, ingest
 from airflow_snowlineage.collect.poll import identify, noting_faults, sources_for
@@ -19,7 +20,7 @@ from airflow_snowlineage.history.snowflake import Account, Session
 from airflow_snowlineage.history.sql import Window
 from airflow_snowlineage.lineage.model import Dataset
 from airflow_snowlineage.settings import Settings
-from airflow_snowlineage.store.accounts import Span, whole_days, write_spans
+from airflow_snowlineage.store.accounts import Span, days_touched, write_spans
 from airflow_snowlineage.store.database import TERM, Store, lease
 from airflow_snowlineage.store.gaps import replace_patterns
 
@@ -67,6 +68,9 @@ def backfill(
 ) -> Iterator[Step]:
     """Fetch what the store lacks. Call ``settle_ready`` to derive lineage from it."""
     now, found = now or datetime.now(UTC), found or Found()
+    replaces_patterns = restart and settings.collects_account
+    if replaces_patterns:
+        wanted = _to_whole_days(wanted, now)
     with lease(store, f"backfill {account.key}", now) as is_ours, Session(account) as session:
         if not is_ours:
             raise TransientError(
@@ -77,8 +81,10 @@ def backfill(
         fetcher = Fetcher(session, settings, now)
         if fetcher.is_standard_edition(since=wanted.start):
             raise StandardEditionError(account.conn_id)
-        with store.reading() as conn:
+        with store.writing(alone=True) as conn:
             gaps = _gaps(wanted, [] if restart else write_spans(conn, account.key))
+            for gap in () if restart else gaps:
+                reopen_sums(conn, fetcher, gap)
         total, done = sum((end - start for start, end in gaps), timedelta()), timedelta()
         read_days = sum_days(store, session, settings, wanted, now, restart=restart)
         sources = sources_for(settings)
@@ -105,11 +111,16 @@ def backfill(
             done += window.end - window.start
             yield Step(window, found.queries - before, done / total)
         catch_up(date.min)
-        if restart and settings.collects_account and not fetcher.problems:
+        if replaces_patterns and not fetcher.problems:
             with store.writing(alone=True) as conn:
-                days = whole_days([Span(account.key, *wanted)])
-                replace_patterns(conn, account.key, settings, days)
+                replace_patterns(conn, account.key, settings, days_touched(*wanted))
         found.warnings = list(dict.fromkeys(filter(None, [fetcher.warning, *fetcher.problems])))
+
+
+def _to_whole_days(wanted: Window, now: datetime) -> Window:
+    """Patterns are recorded by the day, so all that has happened on a day must be read again."""
+    midnight = day_of(wanted.end - timedelta.resolution) + timedelta(days=1)
+    return Window(day_of(wanted.start), max(wanted.end, min(midnight, now)))
 
 
 def _save_window(store: Store, fetcher: Fetcher, window: Window, found: Found) -> None:

@@ -57,8 +57,10 @@ def sum_due_days(store: Store, session: Session, settings: Settings, now: dateti
     """Sum the days that have ended, and any hole among those summed. The first poll sums one."""
     now = min(now, session.clock())
     last = _last_whole_day(settings, now)
-    done = _summed_days(store, session)
-    first = max(min(done, default=last), _oldest_kept(settings, now))
+    with store.reading() as conn:
+        begun = [own for own in list_days(conn, session.account.key) if not own.from_file]
+    done = {own.day for own in begun if own.is_whole}
+    first = max(min([last, *(own.day for own in begun)]), _oldest_kept(settings, now))
     for day in [day for day in reversed(_days(first, last)) if day not in done][:_DAYS_A_POLL]:
         sum_day(store, session, settings, day, now)
 

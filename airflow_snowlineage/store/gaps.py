@@ -96,6 +96,16 @@ def note_patterns(conn: Connection, account: str, settings: Settings, days: Iter
         save_gaps(conn, account, (Gap(GapKind.PATTERNS, subject, _start(day)) for day in days))
 
 
+def new_to_patterns(
+    conn: Connection, account: str, settings: Settings, days: Iterable[date]
+) -> set[date]:
+    """Return the days of which nothing has yet been collected under these patterns."""
+    if not (subject := _spelled(settings)):
+        return set()
+    find = select(gaps.c.at).filter_by(account=account, kind=GapKind.PATTERNS, subject=subject)
+    return set(days).difference(at.date() for at in conn.scalars(find))
+
+
 def replace_patterns(
     conn: Connection, account: str, settings: Settings, days: Collection[date]
 ) -> None:

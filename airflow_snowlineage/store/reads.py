@@ -285,6 +285,13 @@ def cover_days(conn: Connection, account: str, days: Collection[date]) -> None:
             _note_day(conn, ReadDay(account, known.day, is_whole=True, from_file=True))
 
 
+def reopen_days(conn: Connection, account: str, days: Collection[date]) -> None:
+    """Record that these days must be summed again. Until then, their readers still count."""
+    for known in list_days(conn, account) if days else ():
+        if known.day in days and known.is_summed:
+            _note_day(conn, known._replace(is_whole=False))
+
+
 def _note_day(conn: Connection, day: ReadDay) -> None:
     start = _midnight(day.day)
     conn.execute(_FORGET_DAYS.filter_by(account=day.account, started_at=start))

@@ -13,7 +13,7 @@ from airflow_snowlineage.deliver.events import queue_settled
 from airflow_snowlineage.errors import InputError, SetupError
 from airflow_snowlineage.history import sql
 from airflow_snowlineage.settings import Settings
-from airflow_snowlineage.store.accounts import add_write_span, write_days, write_spans
+from airflow_snowlineage.store.accounts import Covers, add_span, whole_days, write_spans
 from tests.collect.commands import run
 from tests.collect.world import COPY_A_TO_B, hours, minutes
 from tests.history.exports import copy
@@ -301,8 +301,8 @@ def test_spans_join_and_only_whole_days_count(world):
 
     with world.store.writing() as conn:
         for start, end in [(at(1, 5), at(2, 9)), (at(3, 1), at(4, 0)), (at(2, 9), at(3, 2))]:
-            add_write_span(conn, "one", start, end)
-        add_write_span(conn, "two", at(1, 0), at(2, 0))
+            add_span(conn, Covers.WRITES, "one", start, end)
+        add_span(conn, Covers.WRITES, "two", at(1, 0), at(2, 0))
         assert write_spans(conn, "one") == [("one", at(1, 5), at(4, 0), False)]
-        assert write_days(conn, "one") == {date(2026, 3, 2), date(2026, 3, 3)}
-        assert write_days(conn, "two") == {date(2026, 3, 1)}
+        assert whole_days(write_spans(conn, "one")) == {date(2026, 3, 2), date(2026, 3, 3)}
+        assert whole_days(write_spans(conn, "two")) == {date(2026, 3, 1)}

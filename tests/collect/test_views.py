@@ -8,6 +8,7 @@ import pytest
 from airflow_snowlineage.catalog.catalog import Catalog
 from airflow_snowlineage.catalog.render import render
 from airflow_snowlineage.history import sql
+from airflow_snowlineage.store.accounts import Covers, add_span
 from airflow_snowlineage.store.records import Scope
 from tests.catalog.warehouse import arrows
 from tests.collect.commands import run
@@ -159,6 +160,8 @@ def test_the_whole_account_has_every_view_and_dynamic_table(world, made_long_ago
 def test_a_view_that_cannot_be_parsed_is_a_gap_until_its_dependencies_come(world):
     whole_account(world)
     world.sql(ODD, "insert into b (x) select x from a")
+    with world.store.writing() as conn:  # With no whole day, `impact` would name only that.
+        add_span(conn, Covers.WRITES, "sandbox", world.began - hours(72), world.began)
     with world.sandbox.failing("missing_grant", matching="object_dependencies"):
         assert "dynamic tables" in world.poll().warning
     assert ".S.ODD" in " ".join(below(world, "a.x").coverage.notices)

@@ -38,6 +38,9 @@ EXPECTED["search"] = {
     text: [name for name in found if name != "DB.S.REPORT_NEW"]
     for text, found in EXPECTED["search"].items()
 }
+# That release gave an all-clear on two days of reads.
+for _answers in (EXPECTED, SNAPSHOT["expected"]):
+    _answers["verdicts"]["IDLE"] = "unknown"
 NOW = datetime(2026, 3, 16, tzinfo=UTC)
 SETTINGS = Settings(retention_days=5)
 
@@ -133,6 +136,11 @@ def location(underived, store_url):
 
 
 @pytest.fixture
+def snapshot(tmp_path):
+    return restore(URL.create("sqlite", database=str(tmp_path / "old.db")), SNAPSHOT["tables"])
+
+
+@pytest.fixture
 def load(location, tmp_path):
     numbers = count(1)
 
@@ -219,10 +227,34 @@ def test_a_pending_query_resolves(location, load):
     assert edges(location) == EXPECTED["edges"] | new
 
 
-def test_a_snapshot_answers_as_it_did(tmp_path):
-    url = URL.create("sqlite", database=str(tmp_path / "snapshot.db"))
-    location = restore(url, SNAPSHOT["tables"])
-    assert {name: QUESTIONS[name](location) for name in OF_A_SNAPSHOT} == SNAPSHOT["expected"]
+def test_a_snapshot_answers_as_it_did(snapshot):
+    assert {name: QUESTIONS[name](snapshot) for name in OF_A_SNAPSHOT} == SNAPSHOT["expected"]
+
+
+def test_an_old_all_clear_is_unknown_for_want_of_a_whole_day(location, snapshot):
+    """Its two days of reads were the first and the last of a file."""
+    for at in (location, snapshot):
+        [reason] = ask(at, "impact", "DB.S.IDLE")["unknown"]
+        assert reason.startswith("Readers outside Airflow have not been collected for any whole")
+        assert "`snowlineage backfill --since 34d`" in reason
+
+
+@pytest.mark.parametrize("released", [RELEASED, SNAPSHOT], ids=["store", "snapshot"])
+def test_whole_days_give_no_all_clear_if_what_their_writes_read_is_lost(tmp_path, released):
+    keys, *rows = released["tables"]["read_days"]
+    earlier = [["acme", f"2026-03-{day:02}", True, True] for day in range(1, 13)]
+    tables = released["tables"] | {"read_days": [keys, *earlier, *rows]}
+    location = restore(URL.create("sqlite", database=str(tmp_path / "old.db")), tables)
+    answer = ask(location, "impact", "DB.S.IDLE", "--days", "12")
+    assert answer["verdict"] == "unknown"
+    assert any("did not keep what writes read" in reason for reason in answer["unknown"])
+
+
+def test_an_upgraded_store_takes_what_writes_read_from_its_statements(location):
+    """No edge leads to the build table, which has been dropped."""
+    [use] = ask(location, "impact", "DB.S.RAW.A")["used_by_writes"]
+    assert (use["name"], use["target"], use["columns"]) == ("shop/build", "DB.S.REPORT_NEW", ["A"])
+    assert use["last_use"] == "2026-03-11T00:12:00Z"
 
 
 def test_a_new_snapshot_of_the_store_answers_as_the_old_one(location, tmp_path):

@@ -10,6 +10,7 @@ from fastapi.testclient import TestClient
 from playwright.sync_api import expect
 
 from airflow_snowlineage.catalog.pages import refresh_overview
+from airflow_snowlineage.catalog.record import DAYS_NEEDED
 from airflow_snowlineage.settings import Settings
 from airflow_snowlineage.store.database import Store
 from airflow_snowlineage.store.records import DagTask, QueryState
@@ -20,20 +21,23 @@ from tests.history.exports import json_lines
 from tests.ui import warehouse
 from tests.ui.pages import refs
 from tests.ui.serving import app_for, serving
-from tests.usage.rows import drop, read, unload, write
+from tests.usage.rows import NOW, drop, read, unload, write
 from tests.usage.test_sensitive import tag
+
+FIRST = (datetime.now(UTC) - NOW).days - 1
+"""The number, among invented rows, of the day on which the account's record begins."""
 
 
 @pytest.fixture(scope="module")
 def account(tmp_path_factory):
-    """Every writer and reader of an account, for the 1st to the 4th of a month."""
+    """Every writer and reader of an account, for enough days to give an all-clear."""
     folder = tmp_path_factory.mktemp("account")
     rows = [
-        write("MART", EMAIL="PEOPLE.EMAIL", ID="PEOPLE.ID", SPARE="PEOPLE.AGE"),
-        write("IDLE", ID="PEOPLE.ID"),
-        write("IDLE", ID="PEOPLE.ID", NAME="STAFF.NAME", day=2),
-        *(read("MART.EMAIL MART.ID", day=day, user="<b>BI") for day in (2, 2, 4)),
-        read("OTHER.X", day=5),
+        write("MART", EMAIL="PEOPLE.EMAIL", ID="PEOPLE.ID", SPARE="PEOPLE.AGE", day=FIRST),
+        write("IDLE", ID="PEOPLE.ID", day=FIRST),
+        write("IDLE", ID="PEOPLE.ID", NAME="STAFF.NAME", day=FIRST + 1),
+        *(read("MART.EMAIL MART.ID", day=FIRST + n, user="<b>BI") for n in (1, 1, 3)),
+        read("OTHER.X", day=FIRST + DAYS_NEEDED + 1),
     ]
     (folder / "tags").write_text(json_lines([tag("PEOPLE.EMAIL")]))
     with Store.open(f"sqlite:///{folder}/store.db") as store, serving(store.url) as site:
@@ -63,7 +67,8 @@ def test_the_home_leads_to_a_tables_page_and_on_to_its_graph(visit, page, accoun
     expect(email).to_contain_text("3 queries")
     expect(card(viewer, "Read by").locator(".entry")).to_contain_text("<b>BI")
     bars = viewer(".chart title").all_text_contents()
-    assert bars[1:4] == ["2026-03-02: 2 queries", "2026-03-03: 0 queries", "2026-03-04: 1 query"]
+    days = [read("", day=FIRST + n)["QUERY_START_TIME"][:10] for n in (1, 2, 3)]
+    assert bars[1:4] == [f"{days[0]}: 2 queries", f"{days[1]}: 0 queries", f"{days[2]}: 1 query"]
     viewer.press("Graph")
     assert len(viewer.edges()) == 3
     for _ in range(3):
@@ -198,7 +203,7 @@ def test_without_the_accounts_reads_there_is_no_all_clear(visit, errors):
     viewer = visit("explore", "name=costs.total&select=SHOP.REPORTS.COSTS/TOTAL")
     expect(viewer(".verdict > b")).to_have_text("Not known")
     expect(viewer(".verdict > p").last).to_contain_text("Readers outside Airflow have not been")
-    expect(viewer(".verdict > p code").first).to_have_text("snowlineage backfill")
+    expect(viewer(".verdict > p code").first).to_have_text("snowlineage backfill --since 34d")
     viewer.press("Overview")
     expect(card(viewer, "Read by")).to_contain_text("Not known")
 
