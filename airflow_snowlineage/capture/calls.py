@@ -121,8 +121,16 @@ class ConnectionCall(_Statement):
                 child_ids=tuple(filter(None, (data.get("resultIds") or "").split(","))),
                 error_code=str(result.get("code") or ""),
                 status=_status(data),
+                counts=_counts(data.get("stats")),
             )
         )
+
+
+def _counts(stats: object) -> tuple[int, int, int] | None:
+    """A statement that changed no row has no stats at all."""
+    given = stats if isinstance(stats, dict) else {}
+    a, b, c = (given.get(f"numRows{verb}") or 0 for verb in ("Inserted", "Updated", "Deleted"))
+    return (a, b, c) if all(type(number) is int for number in (a, b, c)) else None
 
 
 def _status(data: dict[str, Any]) -> str:
@@ -157,7 +165,12 @@ class CursorCall(_Statement):
         child_ids = tuple(self._cursor.multi_statement_savedIds)
         query_id = self._cursor.multi_statement_parent_sfqid if child_ids else self._cursor.sfqid
         succeeded = None if self._is_async else True
-        self._answered(Reply(query_id or "", datetime.now(UTC), succeeded, child_ids=child_ids))
+        stats = getattr(self._cursor, "stats", None)
+        verbs = ("Inserted", "Updated", "Deleted")
+        given = {f"numRows{v}": getattr(stats, f"num_rows_{v.lower()}", None) for v in verbs}
+        counts = None if stats is None else _counts(given)
+        now = datetime.now(UTC)
+        self._answered(Reply(query_id or "", now, succeeded, child_ids=child_ids, counts=counts))
 
     def raised(self, error: BaseException | None) -> None:
         from snowflake.connector import IntegrityError, ProgrammingError

@@ -76,6 +76,8 @@ class Reply:
     error_code: str = ""
     status: str = ""
     """The text of a result that is one short value, as that of DDL is. It is never stored."""
+    counts: tuple[int, int, int] | None = None
+    """The rows inserted, updated and deleted."""
 
 
 @dataclass
@@ -137,6 +139,8 @@ class SessionState:
     def _single(self, query: Query, reply: Reply, sql: str) -> Iterator[Query]:
         kind = kind_of(sql, reply.type_id)
         if reply.succeeded:
+            if reply.counts and kind in {Kind.WRITE, Kind.DDL}:
+                query = replace(query, counts=" ".join(map(str, reply.counts)))
             yield from self._ran(query, kind, sql, reply.status)
             return
         # Only submitted, or failed: its effect on the transaction is not known.

@@ -214,6 +214,7 @@ class Found(Struct, frozen=True):
     cut: bool
     dropped: dict[Match, datetime]
     """When the table of each match was dropped, if it was."""
+    dashboards: tuple[str, ...] = ()
 
 
 class Unconfirmed(Struct, frozen=True):
@@ -472,6 +473,79 @@ def only_filtered_by(trace: Trace) -> list[str]:
     return sorted({name_of(table) for read, table in trace.indirect if is_asked(read)})
 
 
+class Usual(Struct, frozen=True):
+    """The rows that a write is expected to have, and the range in which it is no finding."""
+
+    low: int
+    rows: int
+    high: int
+
+
+class TableWrite(Struct, frozen=True):
+    """All that one writer did to a table in one run."""
+
+    at: datetime
+    ended_at: datetime
+    writer: Writer
+    rows: int | None
+    """Those inserted or updated, or for a plain DELETE those deleted. None if not known."""
+    query_ids: tuple[str, ...]
+    presumed: bool = False
+    """Its row has not come, so it is taken to write what its task wrote last time."""
+    usual: Usual | None = None
+
+
+class FindingKind(StrEnum):
+    """Of two findings on one table, the earlier kind explains the later."""
+
+    FAILED = "failed"
+    UNUSUAL_WRITER = "unusual_writer"
+    CHANGED_SOURCES = "changed_sources"
+    CHANGED_FORMULA = "changed_formula"
+    EARLY_READ = "early_read"
+    MISSING = "missing"
+    FEWER_ROWS = "fewer_rows"
+    MORE_ROWS = "more_rows"
+
+
+class Finding(Struct, frozen=True):
+    kind: FindingKind
+    table: Dataset
+    at: datetime
+    text: str
+    write: TableWrite
+    """For a write that is missing, the last one that came."""
+
+
+class Cause(Struct, frozen=True):
+    finding: Finding
+    follows: tuple[Finding, ...]
+    """The findings that it may explain."""
+    dashboards: tuple[str, ...]
+    fix: str
+
+
+class WhyVerdict(StrEnum):
+    FINDING = "finding"
+    NOTHING_UNUSUAL = "nothing_unusual"
+    UNKNOWN = "unknown"
+
+
+class Why(Struct, frozen=True):
+    name: str | None
+    """None for a whole account."""
+    account: str
+    verdict: WhyVerdict
+    summary: str
+    causes: tuple[Cause, ...]
+    """The likeliest first."""
+    not_known: tuple[Dataset, ...]
+    """The tables that have too little past to judge."""
+    tables: tuple[Dataset, ...]
+    """All that were looked at."""
+    coverage: Coverage
+
+
 class DescribedColumn(Struct, frozen=True):
     name: str
     type: str | None
@@ -503,6 +577,8 @@ class Description(Struct, frozen=True):
     days: Days
     coverage: Coverage
     clauses: tuple[RowClause, ...] = ()
+    writes: tuple[TableWrite, ...] = ()
+    """The recent ones, the latest first."""
 
     @property
     def last_write(self) -> datetime | None:

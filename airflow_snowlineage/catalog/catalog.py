@@ -23,21 +23,24 @@ from airflow_snowlineage.catalog.answers import (
     Shown,
     Trace,
     Unused,
+    Why,
 )
 from airflow_snowlineage.catalog.changes import Production, change_impact, read_scripts
+from airflow_snowlineage.catalog.dashboards import find_dashboards, resolve_dashboard
 from airflow_snowlineage.catalog.formulas import HOW_TO_TURN_ON, with_formulas
 from airflow_snowlineage.catalog.graph import VisibleGraph
 from airflow_snowlineage.catalog.impact import describe, impact
 from airflow_snowlineage.catalog.order import check_order
 from airflow_snowlineage.catalog.output.json import Document
 from airflow_snowlineage.catalog.pages import Schema, home_page, schema_page, table_page
-from airflow_snowlineage.catalog.record import DAYS, whole_account
+from airflow_snowlineage.catalog.record import DAYS, only_account, whole_account
 from airflow_snowlineage.catalog.reruns import reruns
 from airflow_snowlineage.catalog.runs import diff_runs, diff_times, require_on_record, show
 from airflow_snowlineage.catalog.sensitive import sensitive
 from airflow_snowlineage.catalog.snapshot import require_runs
 from airflow_snowlineage.catalog.trace import Expansion, Walk, explore, to_trace
 from airflow_snowlineage.catalog.unused import unused
+from airflow_snowlineage.catalog.why import why
 from airflow_snowlineage.catalog.words import When, to_time
 from airflow_snowlineage.changes.names import Renaming, Warehouse, to_schema
 from airflow_snowlineage.errors import InputError
@@ -141,7 +144,8 @@ class Catalog:
     ) -> tuple[Trace, list[Expansion]]:
         """For the explorer's page: both sides of a name, and the steps that would show more."""
         with self._view(as_of) as view:
-            trace, further = explore(view, view.resolve(name, account), steps, sources, EDGE_LIMIT)
+            starts = resolve_dashboard(view, name, account) or view.resolve(name, account)
+            trace, further = explore(view, starts, steps, sources, EDGE_LIMIT)
             return with_formulas(view, trace, self._may_read_sql), further
 
     def home_page(self) -> Document:
@@ -162,8 +166,32 @@ class Catalog:
         _check_counts(limit=limit)
         with self._view() as view:
             matches, cut = search(view, text, limit)
-            dropped = view.dropped_among(matches)
-        return Found(text, tuple(matches), cut, dropped)
+            dropped, dashboards = view.dropped_among(matches), find_dashboards(view, text)
+        return Found(
+            text, tuple(matches), cut or len(dashboards) > limit, dropped, tuple(dashboards[:limit])
+        )
+
+    def why(
+        self,
+        name: str | Match | None = None,
+        *,
+        since: When | None = None,
+        account: str | None = None,
+    ) -> Why:
+        """The unusual writes above a table, a column or a dashboard, each under its likely cause.
+
+        :param name: With none, those of every table.
+        :param since: Judge the writes from then on, besides each table's last. By default, a day's.
+        """
+        with self._view() as view:
+            require_runs(view.conn)
+            start = None if since is None else to_time(since)
+            if name is None:
+                return why(view, only_account(view, account), None, (), start, self._may_read_sql)
+            starts = resolve_dashboard(view, name, account) or view.resolve(name, account)
+            tables = {own.column.dataset for own in starts}
+            text = name if isinstance(name, str) else name.name
+            return why(view, starts[0].account, text, tables, start, self._may_read_sql)
 
     def impact(
         self,
@@ -352,7 +380,8 @@ class Catalog:
         with self._view(as_of) as view:
             walk = Walk(
                 view,
-                view.resolve(name, account),
+                (upstream and resolve_dashboard(view, name, account))
+                or view.resolve(name, account),
                 _to_sources(sources),
                 upstream=upstream,
                 depth=depth,

@@ -88,13 +88,15 @@ def with_formulas(view: VisibleGraph, trace: Trace, may_read_sql: Callable[[str]
     clauses: dict[Dataset, dict[RowClause, None]] = defaultdict(dict)
     for pair, info in trace.facts.items():
         target = dataset_id(trace.start.account, pair[1].dataset)
-        if _may_see(view, target, may_read_sql) and (found := finder.find(pair, info)):
+        if may_see_formulas(view, target, may_read_sql) and (found := finder.find(pair, info)):
             facts[pair] = replace(info, formula=found[0].text, derivation=found[0].derivation)
             clauses[pair[1].dataset].update(dict.fromkeys(found[1] or ()))
     return replace(trace, facts=facts, clauses={t: tuple(own) for t, own in clauses.items() if own})
 
 
-def _may_see(view: VisibleGraph, target_id: int, may_read_sql: Callable[[str], bool]) -> bool:
+def may_see_formulas(
+    view: VisibleGraph, target_id: int, may_read_sql: Callable[[str], bool]
+) -> bool:
     """A formula does not say whose it is, so every writer of the table counts, hidden or not."""
     writes = view.unfiltered.writes_into([target_id])[target_id]
     dags = {dag for write in writes for dag in (write.dag_id, *write.required_dags)}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 
 from msgspec.structs import replace
 
@@ -14,6 +14,7 @@ from airflow_snowlineage.catalog.answers import (
     Description,
     EdgeInfo,
     Impact,
+    TableWrite,
     TaskUse,
     Trace,
     Verdict,
@@ -22,10 +23,12 @@ from airflow_snowlineage.catalog.answers import (
     only_filtered_by,
 )
 from airflow_snowlineage.catalog.coverage import with_readers
+from airflow_snowlineage.catalog.findings import TableCheck
 from airflow_snowlineage.catalog.formulas import FormulaFinder, with_formulas
 from airflow_snowlineage.catalog.gaps import NOT_RECORDED, explain, find_gaps
 from airflow_snowlineage.catalog.graph import VisibleGraph
 from airflow_snowlineage.catalog.record import Record, names_any
+from airflow_snowlineage.catalog.table_writes import PastReader
 from airflow_snowlineage.catalog.trace import Walk, to_trace
 from airflow_snowlineage.catalog.words import counted, listed
 from airflow_snowlineage.catalog.writers import last_writes, make_tasks
@@ -328,7 +331,17 @@ def describe(
         days=record.days,
         coverage=with_readers(trace.coverage, record.days),
         clauses=clauses,
+        writes=_recent_writes(view, account, dataset),
     )
+
+
+def _recent_writes(view: VisibleGraph, account: str, table: Dataset) -> tuple[TableWrite, ...]:
+    now = datetime.now(UTC)
+    past = PastReader(view, account, now).of(table)
+    return tuple(reversed(TableCheck(table, past, now, now).writes(past.runs[-_RECENT_WRITES:])))
+
+
+_RECENT_WRITES = 60
 
 
 def with_read_kinds(view: VisibleGraph, trace: Trace) -> Trace:

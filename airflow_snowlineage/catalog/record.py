@@ -16,7 +16,13 @@ from airflow_snowlineage.lineage.model import WHOLE, Column, Dataset
 from airflow_snowlineage.lineage.statements import containers_of
 from airflow_snowlineage.lineage.usage import Reading, by_reader
 from airflow_snowlineage.store.accesses import SCHEMAS, read_accesses
-from airflow_snowlineage.store.accounts import keys_named, list_accounts, whole_days, write_spans
+from airflow_snowlineage.store.accounts import (
+    Covers,
+    keys_named,
+    list_accounts,
+    list_coverage,
+    whole_days,
+)
 from airflow_snowlineage.store.datasets import dataset_id, list_copies
 from airflow_snowlineage.store.reads import list_days
 
@@ -40,7 +46,8 @@ class Record:
         self.view, self.account, self.needed = view, account, min(needed, days)
         every = list_days(view.conn, account) if view.visible is None else []
         summed = [own for own in every if own.is_whole]
-        written = whole_days(write_spans(view.conn, account)) if summed else set()
+        kinds = (Covers.WRITES, Covers.EXPORTS) if summed else ()
+        written = whole_days(s for kind in kinds for s in list_coverage(view.conn, kind, account))
         covered = [own for own in summed if own.from_file or own.day in written]
         self.has_reads = bool(summed)
 
@@ -156,7 +163,12 @@ def whole_account(view: VisibleGraph, given: str | None) -> str:
         raise NotPermittedError(
             "This answer rests on the whole account, so it needs permission to read all DAGs."
         )
+    return only_account(view, given)
+
+
+def only_account(view: VisibleGraph, given: str | None) -> str:
     keys = sorted({own[0] for own in (*list_days(view.conn), *list_copies(view.conn))})
+    keys = keys or [own.key for own in list_accounts(view.conn)]
     if given is not None:
         named = keys_named(list_accounts(view.conn), given) or [k for k in keys if k == given]
         if not named:

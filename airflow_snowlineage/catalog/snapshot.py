@@ -148,7 +148,7 @@ def _copy_accesses(source: Connection, target: Connection, user_names: bool) -> 
     for account, seen in every_access(source):
         access = seen.access
         by = access.by if user_names else replace(access.by, user="")
-        access = replace(access, other=access.other and bucket_of(access.other), by=by)
+        access = replace(access, other=access.other and bucket_of(access.other), by=by, shape_id=0)
         by_account[account].append(replace(seen, access=access))
     for account, every in by_account.items():
         save_accesses(target, account, every)

@@ -27,6 +27,7 @@ _GROUPS = {
         "check-order": "questions",
         "unused": "questions",
         "sensitive": "questions",
+        "why": "questions",
     },
     "Act on lineage": {
         "rerun": "rerun",

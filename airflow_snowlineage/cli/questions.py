@@ -17,6 +17,7 @@ from airflow_snowlineage.catalog.answers import (
     SensitiveVerdict,
     Status,
     Verdict,
+    WhyVerdict,
 )
 from airflow_snowlineage.catalog.catalog import (
     EDGE_LIMIT,
@@ -353,7 +354,7 @@ def search(
     print_answer(found, to, output)
     if found.cut:
         tell(f"these are the first {limit:,}. Type more of the name, or raise --limit.")
-    elif not found.matches:
+    elif not (found.matches or found.dashboards):
         tell("no name on record fits.")
 
 
@@ -447,6 +448,43 @@ def sensitive(
             answer.verdict
         ]
     )
+
+
+@click.command()
+@click.argument("name", metavar="[NAME]", required=False)
+@time_option(
+    "--since",
+    end_of_day=False,
+    meaning="Judge the writes from this time on, besides each table's last. By default, a day ago.",
+)
+@to_option("tree", "json")
+@account_option
+@quiet_option
+@output_option
+@store_option
+def why(
+    name: str | None,
+    since: datetime | None,
+    to: str,
+    account: str | None,
+    output: Path | None,
+    location: str | None,
+) -> None:
+    """Find the likely cause of a wrong number.
+
+    NAME is a table, a column or a dashboard. The latest writes of each table above it are compared
+    with that table's own past. With no name, every table's are. Exits 1 if any is unusual, 0 if
+    none is, and 3 if there is too little past to tell.
+
+    \b
+    Examples:
+      snowlineage why "Metabase dashboard 7"
+      snowlineage why marts.orders.total
+    """
+    with opened_catalog(location, output) as catalog:
+        answer = catalog.why(name, since=since, account=account)
+    print_answer(answer, to, output)
+    sys.exit({WhyVerdict.NOTHING_UNUSUAL: 0, WhyVerdict.FINDING: 1}.get(answer.verdict, 3))
 
 
 EXIT_STATUS = {

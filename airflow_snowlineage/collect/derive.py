@@ -10,10 +10,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime, timedelta
 
+from msgspec.structs import replace
 from sqlalchemy import Connection
 
 from airflow_snowlineage.collect.run_views import task_steps
-from airflow_snowlineage.lineage.accesses import Seen, accesses_of, reader_of
+from airflow_snowlineage.lineage.accesses import How, Seen, accesses_of, reader_of
 from airflow_snowlineage.lineage.replay import RULES_VERSION, add_late_write, former_column, replay
 from airflow_snowlineage.lineage.rewrite import size_of
 from airflow_snowlineage.lineage.state import Observation
@@ -175,10 +176,12 @@ class _Accesses:
 
     def save(self, store: Store) -> None:
         by_account: dict[str, list[Seen]] = defaultdict(list)
-        for (_, by, column), (first, last) in self._runs.items():
+        for (shape_id, by, column), (first, last) in self._runs.items():
+            found = accesses_of(first.statement.shape, by, column)
             by_account[first.account] += (
                 Seen(access, first.statement.moment[0], last)
-                for access in accesses_of(first.statement.shape, by, column)
+                for own in found
+                for access in [own if own.how is How.READ else replace(own, shape_id=shape_id)]
             )
         self._runs.clear()
         for account, seen in by_account.items():

@@ -70,6 +70,10 @@ ACCESS_HISTORY = Layout(
         "IS_OVERWRITE",
         "IS_TEMPORARY",
         "SESSION_ID",
+        "ROWS_INSERTED",
+        "ROWS_UPDATED",
+        "ROWS_DELETED",
+        "TOTAL_ELAPSED_TIME",
     ),
     optional_text=(
         "USER_NAME",

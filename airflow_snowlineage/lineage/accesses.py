@@ -30,6 +30,8 @@ class How(StrEnum):
     RENAMED_TO = "renamed to"
     RENAMED_FROM = "renamed from"
     SWAP = "swap"
+    SHOWS = "shows"
+    """The dataset is a dashboard, by its label, and its queries read the other."""
 
 
 MOVES = frozenset({How.RENAMED_TO, How.RENAMED_FROM, How.SWAP})
@@ -45,6 +47,8 @@ class Access(Struct, frozen=True, array_like=True, omit_defaults=True, cache_has
     other: Dataset | None = None
     by: Reader = Reader()
     """It is kept only for a read or a move."""
+    shape_id: int = 0
+    """For a write or a move, it leads to the statements."""
 
 
 class Seen(Struct, frozen=True):

@@ -166,6 +166,21 @@ class RecordedDdl(Struct):
     properties: Any = None
 
 
+class Counts(NamedTuple):
+    """The rows that one statement changed."""
+
+    inserted: int
+    updated: int
+    deleted: int
+
+    @classmethod
+    def parse(cls, text: str | None) -> Counts | None:
+        return cls(*map(int, text.split())) if text else None
+
+    def __str__(self) -> str:
+        return " ".join(map(str, self))
+
+
 class Row(Struct, gc=False):
     query_id: str = ""
     at: datetime | None = None
@@ -182,6 +197,8 @@ class Row(Struct, gc=False):
     query_type: str = ""
     is_overwrite: bool = False
     is_temporary: bool = False
+    counts: Counts | None = None
+    milliseconds: int = 0
     text: str = ""
     """Its SQL, if an export has that. It is never stored."""
     session_id: str = ""
@@ -205,6 +222,16 @@ _decode_ddl = msgspec.json.Decoder(RecordedDdl | None).decode
 _NULLS = frozenset({"", "NULL", "\\N", "NONE"})
 _TRUE = frozenset({"TRUE", "T", "1", "YES", "Y"})
 _TAG_KEYS = re.compile(r'"snowlineage(_task)?" *: *"([^"]+)"')
+
+
+def _number(value: object) -> int | None:
+    """A spreadsheet may have added commas or a decimal point."""
+    if value is None or not (match := _WHOLE_NUMBER.fullmatch(_word(value).replace(",", ""))):
+        return None
+    return int(match[1])
+
+
+_WHOLE_NUMBER = re.compile(r"([0-9]{1,15})(\.0*)?")
 
 
 def parse_row(values: Mapping[str, object]) -> Row:
@@ -233,6 +260,10 @@ def parse_row(values: Mapping[str, object]) -> Row:
         row.user = _word(user)
     if role := get("ROLE_NAME"):
         row.role = _word(role)
+    numbers = [_number(get(name)) for name in ("ROWS_INSERTED", "ROWS_UPDATED", "ROWS_DELETED")]
+    if any(number is not None for number in numbers):
+        row.counts = Counts(*(number or 0 for number in numbers))
+    row.milliseconds = _number(get("TOTAL_ELAPSED_TIME")) or 0
     if text := get("QUERY_TEXT"):
         row.text = _word(text)
     if label := get("LABEL"):

@@ -26,6 +26,7 @@ from airflow_snowlineage.lineage.pairing import Definitions, Pairing, Target, pa
 from airflow_snowlineage.lineage.rewrite import HOPS, sources_of, without_views
 from airflow_snowlineage.lineage.rows import (
     MARK,
+    Counts,
     RecordedColumn,
     RecordedDdl,
     RecordedId,
@@ -416,6 +417,10 @@ class Statement(Struct, frozen=True, omit_defaults=True):
     user: str = ""
     role: str = ""
     label: str = ""
+    counts: Counts | None = None
+    """None if they are not known, or are of several tables together."""
+    milliseconds: int = 0
+    """How long it ran."""
 
     @property
     def moment(self) -> tuple[datetime, str]:
@@ -521,6 +526,8 @@ def extract(row: Row, views: Views | None = None) -> Statement:
         row.user,
         row.role,
         row.label,
+        row.counts if len(flows) == 1 else None,
+        row.milliseconds,
     )
 
 

@@ -12,7 +12,7 @@ from airflow_snowlineage.lineage.accesses import Access, Seen
 from airflow_snowlineage.lineage.model import Dataset, Space
 from airflow_snowlineage.store.database import IDS, among, dialect_insert
 from airflow_snowlineage.store.datasets import dataset_id, digest
-from airflow_snowlineage.store.tables import accesses
+from airflow_snowlineage.store.tables import accesses, accounts
 
 SCHEMAS = Dataset((), Space.SCHEMA)
 """The DDL of all schemas and databases is kept under this name, since any table may be in one."""
@@ -58,6 +58,17 @@ def save_accesses(conn: Connection, account: str, seen: Iterable[Seen]) -> None:
 def read_accesses(conn: Connection, account: str, names: Collection[Dataset]) -> Iterator[Seen]:
     for body, first, last in among(conn, _OF_DATASETS, (dataset_id(account, n) for n in names)):
         yield Seen(_decode(body), first, last)
+
+
+def dashboard_of(label: str) -> Dataset:
+    """Return the name under which a dashboard's reads are kept. No table can have it."""
+    return Dataset(("", label), Space.FUNCTION)
+
+
+def read_by_dashboard(conn: Connection, label: str) -> Iterator[tuple[str, Seen]]:
+    """Give each after its account."""
+    for account in {"", *conn.scalars(select(accounts.c.key))}:
+        yield from ((account, own) for own in read_accesses(conn, account, [dashboard_of(label)]))
 
 
 def every_access(conn: Connection) -> Iterator[tuple[str, Seen]]:

@@ -25,8 +25,10 @@ from sqlalchemy import (
     update,
 )
 
+from airflow_snowlineage.lineage.accesses import Access, How, Seen
 from airflow_snowlineage.lineage.model import Dataset, Space
-from airflow_snowlineage.lineage.usage import Reader, Reading, summed
+from airflow_snowlineage.lineage.usage import Reader, Reading, UseKind, summed
+from airflow_snowlineage.store.accesses import dashboard_of, save_accesses
 from airflow_snowlineage.store.accounts import Covers, Span, add_coverage, list_coverage
 from airflow_snowlineage.store.database import batches, dialect_insert, upsert
 from airflow_snowlineage.store.datasets import (
@@ -212,8 +214,12 @@ class PackedReads:
         self.sums: dict[int, list[_Sum]] = defaultdict(list)
         self._readers: dict[Reader, tuple[int, datetime]] = {}
         self._datasets: dict[int, Reading] = {}
+        self._shown: dict[tuple[str, Dataset], Reading] = {}
         for reading in summed(readings):
             self._add(reading)
+            if reading.reader.kind is UseKind.DASHBOARD:
+                key = reading.reader.label, reading.dataset
+                self._shown[key] = self._shown[key].plus(reading) if key in self._shown else reading
         self.packed = {id_: _pack(sums) for id_, sums in self.sums.items()}
 
     def _add(self, reading: Reading) -> None:
@@ -242,6 +248,15 @@ class PackedReads:
             conn.execute(
                 keep_latest, [dict(zip(readers.c.keys(), own, strict=True)) for own in people]
             )
+
+    def save_dashboards(self, conn: Connection) -> None:
+        """The sums are found by table, so this is the way from a dashboard to its tables."""
+        seen = (
+            Seen(Access(dashboard_of(label), How.SHOWS, own.columns, table), *[own.last_read] * 2)
+            for (label, table), own in self._shown.items()
+            if table.space is Space.RELATION
+        )
+        save_accesses(conn, self.account, seen)
 
     def save_datasets(self, conn: Connection) -> None:
         """So that what is only ever read can be found by name."""
@@ -273,6 +288,7 @@ def save_day(conn: Connection, day: ReadDay, new: PackedReads) -> None:
             if id_ in packed and packed[id_] != sums:
                 packed[id_] = _pack(_highest([*_unpack(sums), *new.sums[id_]]))
     new.save_readers(conn)
+    new.save_dashboards(conn)
     new.save_datasets(conn)
     upsert(conn, reads, [{"dataset_id": id_, **key, "sums": sums} for id_, sums in packed.items()])
     _note_day(conn, day)
@@ -355,6 +371,11 @@ def _is_among(summed: Reading, reported: Iterable[Reading]) -> bool:
     ]
     is_no_later = any(summed.last_read <= own.last_read for own in same)
     return is_no_later and summed.queries <= sum(own.queries for own in same)
+
+
+def dashboard_labels(conn: Connection) -> list[str]:
+    labels = conn.scalars(select(readers.c.label).where(readers.c.dag_id.is_(None)).distinct())
+    return [label for label in labels if Reader(label=label).kind is UseKind.DASHBOARD]
 
 
 def queries_by_day(conn: Connection, id_: int, since: date) -> dict[date, int]:

@@ -77,6 +77,8 @@ class Query(Struct, frozen=True, omit_defaults=True):
 
     needs_reads: bool = True
     """False if it is known to have read no table."""
+    counts: str | None = None
+    """The rows that its reply says were inserted, updated and deleted, with spaces between."""
 
 
 class ParentRun(Struct, frozen=True):
@@ -173,6 +175,7 @@ class QueryRow(Struct, frozen=True, kw_only=True):
     looked_at: datetime | None = None
     missed_in: str = ""
     """The accounts in which it was overdue, with spaces between."""
+    counts: str | None = None
     sql: str | None = None
     """Read only for showing or sending."""
 

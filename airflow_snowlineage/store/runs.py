@@ -27,7 +27,7 @@ from airflow_snowlineage.lineage.model import Flow
 from airflow_snowlineage.settings import Settings
 from airflow_snowlineage.store.database import batches
 from airflow_snowlineage.store.graph import FOREVER, Accounts, each_write_of_attempts, read_flows
-from airflow_snowlineage.store.records import WAITING, QueryState, Scope
+from airflow_snowlineage.store.records import WAITING, Attempt, QueryState, Scope
 from airflow_snowlineage.store.statements import BEGINNING
 from airflow_snowlineage.store.tables import (
     AWAITS_READS,
@@ -38,7 +38,13 @@ from airflow_snowlineage.store.tables import (
     statements,
     writers,
 )
-from airflow_snowlineage.store.tasks import abandon_where, in_scope, list_attempts, silence_timeout
+from airflow_snowlineage.store.tasks import (
+    abandon_where,
+    in_scope,
+    list_attempts,
+    read_attempt,
+    silence_timeout,
+)
 
 _LONGEST_TASK = timedelta(days=7)
 _UNSETTLED = attempts.c.settled_at.is_(None)
@@ -277,6 +283,16 @@ def tasks_missing_a_row(
 def _each_once(rows: Iterable[Sequence[Any]]) -> list[LastActive]:
     latest = {(dag, task): at for dag, task, at in sorted(map(tuple, rows))}
     return [(*task, at) for task, at in latest.items()]
+
+
+def attempts_since(conn: Connection, dag_id: str, task_id: str, since: datetime) -> list[Attempt]:
+    """Return a task's, oldest first."""
+    own = attempts.c.dag_id == dag_id, attempts.c.task_id == task_id
+    # Without this subquery, SQLite would go through every DAG's attempts of that time.
+    ids = select(attempts.c.id).where(*own).correlate(None)
+    chosen = select(attempts.c.id).where(attempts.c.id.in_(ids), attempts.c.started_at >= since)
+    found = (read_attempt(conn, id_) for id_ in conn.scalars(chosen).all())
+    return sorted(filter(None, found), key=lambda attempt: (attempt.started_at, attempt.id))
 
 
 def last_whole_attempt(conn: Connection, dag_id: str, task_id: str, map_index: int) -> int | None:

@@ -25,6 +25,7 @@ from sqlalchemy import (
 
 from airflow_snowlineage.lineage.model import UNKNOWN_TIME, Basis, Writer
 from airflow_snowlineage.lineage.rewrite import flow_cache, make_room
+from airflow_snowlineage.lineage.rows import Counts
 from airflow_snowlineage.lineage.statements import (
     ColumnIds,
     Shape,
@@ -60,6 +61,8 @@ class _Details(Struct, array_like=True, omit_defaults=True, gc=False):
     user: str = ""
     role: str = ""
     label: str = ""
+    counts: Counts | None = None
+    milliseconds: int = 0
 
 
 class Stored(Struct, gc=False):
@@ -116,6 +119,8 @@ def save_statements(
             each.user,
             each.role,
             each.label,
+            each.counts,
+            each.milliseconds,
         )
         rows[each.query_id, shape.part] = {
             "query_id": each.query_id,
@@ -209,6 +214,13 @@ def statements_of_attempts(conn: Connection, attempt_ids: Collection[int]) -> It
     return _stored(conn, list(among(conn, find, attempt_ids)))
 
 
+def statements_of_shapes(
+    conn: Connection, shape_ids: Collection[int], since: datetime
+) -> Iterator[Stored]:
+    find = _READ.where(statements.c.shape_id.in_(IDS), statements.c.at >= bindparam("since"))
+    return _stored(conn, list(among(conn, find, shape_ids, since=since)))
+
+
 def statements_around(
     conn: Connection, shape_ids: Collection[int], since: datetime
 ) -> list[Stored]:
@@ -289,6 +301,8 @@ def _stored(conn: Connection, rows: Sequence[Row[Any]]) -> Iterator[Stored]:
             details.object_ids,
             details.session_id,
             column_ids=details.column_ids,
+            counts=details.counts,
+            milliseconds=details.milliseconds,
         )
         if attempt_id is None:
             writer = Writer(user=details.user, role=details.role, label=details.label)

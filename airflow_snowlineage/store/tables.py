@@ -244,6 +244,7 @@ queries = Table(
     Column("looked_at", UtcDateTime),
     Column("missed_in", Text, nullable=False, default=""),  # Accounts where it was overdue.
     Column("sql", Text),
+    Column("counts", Text),  # As its task's reply gave them, hours before its row comes.
     Index("queries_by_attempt", "attempt_id", "state"),
     Index("queries_by_state", "state", "attempt_id"),
     Index("queries_watched", "watched", "account"),

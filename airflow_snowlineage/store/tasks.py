@@ -160,13 +160,20 @@ def _take_from_tags(conn: Connection, attempt_id: int, rows: Iterable[dict[str, 
             move_queries(conn, taken, attempt_id)
 
 
+_ONLY_GAINED = (
+    "account",
+    "sql",
+    "counts",
+    "may_have_children",
+    "failed",
+    "took_effect",
+    "reported",
+)
+
+
 def _changes(known: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
     """What a report of a query adds to its stored row."""
-    changes = {
-        name: new[name]
-        for name in ("account", "sql", "may_have_children", "failed", "took_effect", "reported")
-        if new[name] and not known[name]
-    }
+    changes = {name: new[name] for name in _ONLY_GAINED if new[name] and not known[name]}
     overrules = _CERTAINTY[new["state"]] > _CERTAINTY[known["state"]]
     # A procedure whose own row was loaded from history may still have children to come.
     reopens = "may_have_children" in changes and known["state"] != QueryState.ROLLED_BACK

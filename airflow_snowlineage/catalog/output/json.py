@@ -13,6 +13,7 @@ from airflow_snowlineage.catalog.answers import (
     Description,
     Diff,
     EdgeInfo,
+    Finding,
     Found,
     Impact,
     LastWrite,
@@ -27,6 +28,7 @@ from airflow_snowlineage.catalog.answers import (
     TaskUse,
     Trace,
     Unused,
+    Why,
     Writer,
     names_of,
     policy_name,
@@ -127,7 +129,31 @@ def _found(found: Found) -> Document:
         match_document(match) | ({"dropped_at": at} if (at := found.dropped.get(match)) else {})
         for match in found.matches
     ]
-    return {"text": found.text, "matches": matches, "cut": found.cut}
+    return {
+        "text": found.text,
+        "matches": matches,
+        "dashboards": found.dashboards,
+        "cut": found.cut,
+    }
+
+
+def _finding(finding: Finding) -> Document:
+    return {**asdict(finding), "table": name_of(finding.table)}
+
+
+@members.register
+def _why(answer: Why) -> Document:
+    causes = [
+        _finding(own.finding)
+        | {
+            "follows": list(map(_finding, own.follows)),
+            "dashboards": own.dashboards,
+            "fix": own.fix,
+        }
+        for own in answer.causes
+    ]
+    tables = {"not_known": names_of(answer.not_known), "tables": names_of(answer.tables)}
+    return {**asdict(answer), "causes": causes, **tables}
 
 
 @members.register
@@ -287,6 +313,7 @@ def _description(answer: Description) -> Document:
         "account": answer.table.account,
         "kind": answer.kind,
         "clauses": _clauses(answer.clauses),
+        "writes": answer.writes,
         "columns": [
             {
                 "name": column.name,

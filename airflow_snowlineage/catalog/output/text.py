@@ -18,6 +18,8 @@ from airflow_snowlineage.catalog.answers import (
     Description,
     Diff,
     EdgeInfo,
+    Finding,
+    FindingKind,
     Found,
     Impact,
     LastWrite,
@@ -29,11 +31,14 @@ from airflow_snowlineage.catalog.answers import (
     Shown,
     ShownQuery,
     Status,
+    TableWrite,
     TaskUse,
     Trace,
     Unused,
     UnusedTable,
     Verdict,
+    Why,
+    WhyVerdict,
     Writer,
     WriteUse,
     is_named,
@@ -290,6 +295,45 @@ def _branches(index: EdgeIndex, starts: Sequence[Column]) -> list[_Branch]:
 def _found(found: Found, layout: TextOptions) -> Iterator[Section]:
     several = len({match.account for match in found.matches}) > 1
     yield [Line(match.name, match.account if several else "") for match in found.matches]
+    yield [Line(label, "dashboard") for label in found.dashboards]
+
+
+@sections.register
+def _why(answer: Why, layout: TextOptions) -> Iterator[Section]:
+    if not (answer.name and answer.causes):
+        is_quiet = answer.verdict is WhyVerdict.NOTHING_UNUSUAL
+        yield [Line(answer.summary, style="green" if is_quiet else "yellow")]
+    for position, cause in enumerate(answer.causes):
+        finding, write = cause.finding, cause.finding.write
+        title = "Also unusual" if position and answer.name else "Likely cause"
+        verb = {FindingKind.MISSING: "Last written by", FindingKind.FAILED: "The task is"}
+        who = f"{verb.get(finding.kind, 'Written by')} {task_name(write.writer)}"
+        who += f", run {write.writer.run_id}." if write.writer.run_id else "."
+        notes = [
+            who,
+            *["Its row has not come yet, so it is judged by the task's last run."] * write.presumed,
+        ]
+        reached = [*map(_effect, cause.follows), *cause.dashboards]
+        notes += [f"It then reached {listed(reached)}."] * bool(reached)
+        yield [
+            Line(f"{title}: {finding.text}", style="red"),
+            *(Line(note, margin="  ") for note in notes),
+            Line(cause.fix),
+        ]
+
+
+def _effect(finding: Finding) -> str:
+    write = finding.write
+    if finding.kind in (FindingKind.FEWER_ROWS, FindingKind.MORE_ROWS) and write.usual:
+        rows = f"{counted(write.rows or 0, 'row')}, usually {write.usual.rows:,}"
+        return f"{name_of(finding.table)} ({rows})"
+    return f"{name_of(finding.table)} ({finding.kind.replace('_', ' ')})"
+
+
+def _table_write_line(write: TableWrite, layout: TextOptions) -> Line:
+    rows = "" if write.rows is None else f"  {counted(write.rows, 'row')}"
+    notes = [f"query {write.query_ids[-1]}", *["presumed"] * write.presumed]
+    return Line(f"{layout.time(write.at)}  {task_name(write.writer)}{rows}", ", ".join(notes))
 
 
 @sections.register
@@ -578,6 +622,7 @@ def _description(answer: Description, layout: TextOptions) -> Iterator[Section]:
     yield titled("Columns:", lines)
     yield titled("Rows are decided by:", (Line(clause.text) for clause in answer.clauses))
     yield titled("Written by:", (write_line(own, layout) for own in answer.writers))
+    yield titled("Recent writes:", (_table_write_line(own, layout) for own in answer.writes[:5]))
     yield titled("Read by:", _reader_lines(answer.readers, layout))
     yield titled(
         "Used to make:",

@@ -47,6 +47,7 @@ def upgrade() -> None:
     _change_accounts(old)
     _change_statements(horizon)
     _change_attempts()
+    op.add_column("queries", sa.Column("counts", sa.Text()))
     for name in (*_REPLACED.split(), *old.tables.keys() & {"snapshot_settings"}):
         op.drop_table(name)
 

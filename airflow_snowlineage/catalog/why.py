@@ -1,0 +1,218 @@
+"""``why``: the unusual writes above a name or in an account, each under its likely cause."""
+
+from __future__ import annotations
+
+import shlex
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from datetime import UTC, datetime
+
+from airflow_snowlineage.catalog.answers import (
+    Cause,
+    Finding,
+    FindingKind,
+    Why,
+    WhyVerdict,
+    task_name,
+)
+from airflow_snowlineage.catalog.coverage import cover
+from airflow_snowlineage.catalog.findings import TableCheck
+from airflow_snowlineage.catalog.formulas import may_see_formulas
+from airflow_snowlineage.catalog.graph import VisibleGraph
+from airflow_snowlineage.catalog.record import DAYS, Record
+from airflow_snowlineage.catalog.table_writes import PAST, PastReader
+from airflow_snowlineage.catalog.usual import DAY
+from airflow_snowlineage.catalog.words import counted, listed
+from airflow_snowlineage.lineage.model import WHOLE, Column, Dataset, Space, name_of
+from airflow_snowlineage.lineage.rewrite import sources_of
+from airflow_snowlineage.lineage.usage import Reader, UseKind
+from airflow_snowlineage.store.accounts import Covers, list_coverage
+from airflow_snowlineage.store.datasets import dataset_id, read_datasets
+from airflow_snowlineage.store.formulas import formulas_into, has_formulas
+from airflow_snowlineage.store.graph import writes_of_tasks
+from airflow_snowlineage.store.runs import attempts_since
+
+_RECENT = 3 * DAY
+"""An account's list leaves out older findings, such as those of a table that is retired."""
+_COUNTS = (FindingKind.FEWER_ROWS, FindingKind.MORE_ROWS)
+_Parents = Mapping[Dataset, set[Dataset]]
+
+
+def why(
+    view: VisibleGraph,
+    account: str,
+    name: str | None,
+    starts: Collection[Dataset],
+    since: datetime | None,
+    may_read_sql: Callable[[str], bool],
+) -> Why:
+    """With no name, judge every table that has been written lately."""
+    now = datetime.now(UTC)
+    parents = _upstream(view, account, starts if name else _written_lately(view, account, now))
+    reader = PastReader(view, account, now)
+    pasts = ((t, reader.of(t)) for t in sorted(parents) if t.space is Space.RELATION)
+    checks = {t: TableCheck(t, past, since or now - DAY, now) for t, past in pasts if past.runs}
+    findings = list(_findings(view, account, checks, parents, now, may_read_sql))
+    if not name:
+        findings = [own for own in findings if own.at >= (since or now - _RECENT)]
+
+    record = Record(view, account, DAYS)
+    causes = tuple(
+        Cause(cause, follows, _dashboards(record, (cause, *follows), parents), _fix(cause))
+        for cause, follows in _by_cause(findings, parents)
+    )
+    found = {own.table for own in findings}
+    not_known = tuple(t for t, check in checks.items() if t not in found and not check.is_known)
+    if causes:
+        verdict = WhyVerdict.FINDING
+        summary = f"Likely cause: {causes[0].finding.text}"
+        if not name:
+            summary = (
+                f"{counted(len(findings), 'finding')}, from {counted(len(causes), 'likely cause')}."
+            )
+    elif len(not_known) == len(checks) or (name and not_known):
+        verdict = WhyVerdict.UNKNOWN
+        summary = (
+            "Unknown: nothing unusual was seen, but some tables have too little past to judge."
+        )
+    else:
+        verdict = WhyVerdict.NOTHING_UNUSUAL
+        judged = counted(len(checks) - len(not_known), "table")
+        summary = f"Nothing unusual seen in the last writes of {judged}."
+    notices = ["A wrong value in a usual number of rows does not show."] * (not causes)
+    if not_known:
+        names = listed([name_of(table) for table in not_known])
+        notices.append(f"Not known, for lack of earlier writes with counts of rows: {names}.")
+    ids = [dataset_id(account, table) for table in parents] if name else []
+    coverage = cover(view, notices, upstream_of=ids, unfinished=())
+    return Why(name, account, verdict, summary, causes, not_known, tuple(checks), coverage)
+
+
+def _written_lately(view: VisibleGraph, account: str, now: datetime) -> list[Dataset]:
+    writes = view.only_visible(writes_of_tasks(view.conn, None, None, None))
+    named = read_datasets(view.conn, {own.target_id for own in writes if own.last > now - PAST})
+    ids = {own.dataset: id_ for id_, own in named.items() if own.account == account}
+    return sorted(ids.keys() - view.dropped_at(ids).keys())
+
+
+def _upstream(view: VisibleGraph, account: str, starts: Iterable[Dataset]) -> _Parents:
+    """Return each table's sources, with those that only filter or join, as far as they go."""
+    parents: dict[Dataset, set[Dataset]] = {}
+    waiting = set(starts)
+    while waiting:
+        ids = {dataset_id(account, table): table for table in waiting}
+        current = view.current_writes(ids)
+        flows = view.flows({write.flow_id for own in current.values() for write in own})
+        for id_, table in ids.items():
+            sources = (sources_of(flows[write.flow_id][1]) for write in current[id_])
+            parents[table] = set().union(*sources) - {table}
+        waiting = set().union(*(parents[table] for table in waiting)) - parents.keys()
+    return parents
+
+
+def _findings(
+    view: VisibleGraph,
+    account: str,
+    checks: Mapping[Dataset, TableCheck],
+    parents: _Parents,
+    now: datetime,
+    may_read_sql: Callable[[str], bool],
+) -> Iterator[Finding]:
+    spans = (list_coverage(view.conn, kind, account) for kind in (Covers.WRITES, Covers.EXPORTS))
+    recorded = [span.end for own in spans for span in own[-1:]]
+    last_writes = (check.past.runs[-1].began for check in checks.values())
+    recorded_until = max(recorded or last_writes, default=now)
+    with_formulas = has_formulas(view.conn)
+
+    def seen_until(who: Reader, last: datetime) -> datetime:
+        """A task reports at once. All others are known only as far as history has been read."""
+        tries = (
+            attempts_since(view.conn, who.dag_id, who.task_id or "", last - DAY)
+            if who.dag_id
+            else []
+        )
+        if not tries or tries[-1].by_tag:
+            return recorded_until
+        return tries[-1].started_at if tries[-1].is_open else now
+
+    for table, check in checks.items():
+        yield from check.of_writers(
+            {w: seen_until(w, own[-1].began) for w, own in check.regular.items()}
+        )
+        yield from check.of_sources()
+        if with_formulas and may_see_formulas(view, dataset_id(account, table), may_read_sql):
+            stored = formulas_into(view.conn, account, check.past.names)
+            yield from check.of_formulas([own for _, own in stored])
+        for source in sorted(parents[table] & checks.keys()):
+            yield from check.of_order(checks[source])
+        yield from check.of_rows()
+
+
+def _by_cause(
+    findings: Sequence[Finding], parents: _Parents
+) -> list[tuple[Finding, tuple[Finding, ...]]]:
+    """Return the findings that follow from no other, each with those that follow from it."""
+    above = {own.table: _reached(parents, own.table) for own in findings}
+    order = list(FindingKind)
+
+    def explains(cause: Finding, effect: Finding) -> bool:
+        if cause.table == effect.table:
+            return (
+                cause.kind not in _COUNTS
+                and order.index(cause.kind) < order.index(effect.kind)
+                and cause.at <= effect.at
+            )
+        is_opposite = {cause.kind, effect.kind} == set(_COUNTS)
+        is_above = cause.table in above[effect.table] and effect.table not in above[cause.table]
+        is_sooner = cause.at <= effect.at or cause.kind is FindingKind.MISSING
+        return is_above and is_sooner and not is_opposite and effect.kind in _EFFECTS
+
+    effects = {cause: [own for own in findings if explains(cause, own)] for cause in findings}
+    explained = {own for some in effects.values() for own in some}
+    causes = [own for own in findings if own not in explained]
+    causes.sort(
+        key=lambda own: (-len(effects[own]), len(above[own.table]), order.index(own.kind), own.at)
+    )
+    return [(own, tuple(sorted(effects[own], key=lambda e: (e.at, e.table)))) for own in causes]
+
+
+_EFFECTS = (*_COUNTS, FindingKind.MISSING, FindingKind.FAILED)
+
+
+def _reached(links: _Parents, start: Dataset) -> set[Dataset]:
+    found: set[Dataset] = set()
+    waiting = [start]
+    while waiting:
+        new = links.get(waiting.pop(), set()) - found
+        found |= new
+        waiting += new
+    return found
+
+
+def _dashboards(record: Record, findings: Iterable[Finding], parents: _Parents) -> tuple[str, ...]:
+    children: dict[Dataset, set[Dataset]] = defaultdict(set)
+    for table, sources in parents.items():
+        for source in sources:
+            children[source].add(table)
+    tables = {own.table for own in findings}
+    tables = tables.union(*(_reached(children, table) for table in tables))
+    readers = (own.reader for own in record.readers_of(Column(t, WHOLE) for t in tables))
+    return tuple(sorted({own.label for own in readers if own.kind is UseKind.DASHBOARD}))
+
+
+def _fix(cause: Finding) -> str:
+    since = cause.at
+    command = (
+        f"snowlineage rerun {shlex.quote(name_of(cause.table))} --since {since:%Y-%m-%dT%H:%M}"
+    )
+    writer = task_name(cause.write.writer)
+    match cause.kind:
+        case FindingKind.UNUSUAL_WRITER:
+            return f"If that was a mistake: {command} --rebuild"
+        case FindingKind.EARLY_READ:
+            return f"To run it again, and all that read it: {command} --rebuild"
+        case FindingKind.CHANGED_SOURCES | FindingKind.CHANGED_FORMULA:
+            return f"If that was a mistake, once {writer} is mended: {command} --rebuild"
+        case FindingKind.FAILED | FindingKind.MISSING:
+            return f"Once {writer} has run: {command}"
+    return f"Once the table is fixed: {command}"
