@@ -178,6 +178,8 @@ class Rerun(Struct, frozen=True):
     """A new try is safe only if these get one too."""
     blocked: str = ""
     """Why no new try is safe."""
+    dbt_models: tuple[str, ...] = ()
+    """If its task builds a whole dbt project, the models that would do."""
 
     @property
     def read(self) -> tuple[Dataset, ...]:
@@ -200,6 +202,8 @@ class Reruns(Struct, frozen=True):
     coverage: Coverage
     gaps: tuple[str, ...] = ()
     """Why tasks may be missing from the list."""
+    rebuilds: bool = False
+    """The list begins with the last writer of what was asked about."""
 
     @property
     def start(self) -> Match:
@@ -558,6 +562,7 @@ class DescribedColumn(Struct, frozen=True):
     """What is made from it, or filters or joins on it."""
     formula: str | None = None
     derivation: Derivation | None = None
+    comment: str = ""
 
 
 class Description(Struct, frozen=True):

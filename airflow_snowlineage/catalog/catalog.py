@@ -122,16 +122,20 @@ class Catalog:
         account: str | None = None,
         limit: int = RERUN_EDGE_LIMIT,
         fixed_at: Mapping[str, datetime] | None = None,
+        rebuild: bool = False,
     ) -> Reruns:
         """The task instances that took in its data from a time on, in the order to rerun them.
 
         :param fixed_at: For each ``DB.SCHEMA.TABLE`` that has been put right, when it was.
+        :param rebuild: Begin with the task that last wrote it, for when someone has overwritten it.
         """
         _check_counts(limit=limit)
         with self._view() as view:
             require_runs(view.conn)
             starts = view.resolve(name, account)
-            return reruns(view, starts, to_time(since), limit, self._settings, fixed_at or {})
+            return reruns(
+                view, starts, to_time(since), limit, self._settings, fixed_at or {}, rebuild=rebuild
+            )
 
     def explore(
         self,

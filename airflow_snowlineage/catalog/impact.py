@@ -279,10 +279,11 @@ def describe(
     record = Record(view, account, days)
     readings = [own for some in record.readings([dataset]) for own in some]
     times = [own.last_read for own in readings]
-    types, governance = {}, Governance((), ())
+    types, comments, governance = {}, {}, Governance((), ())
     if view.visible is None:
         fields = known_fields(view.conn, account, [dataset]).get(dataset, ())
         types = {field.name: field.type for field in fields}
+        comments = {field.name: field.comment for field in fields}
         governance = read_governance(view.conn, account, dataset.parts)
         if (ever := read_datasets(view.conn, [id_]).get(id_)) and ever.last_read:
             times.append(ever.last_read)
@@ -308,6 +309,7 @@ def describe(
         return DescribedColumn(
             name=name,
             type=types.get(name),
+            comment=comments.get(name, ""),
             queries=sum(reading.queries for reading in own),
             last_read=max((reading.last_read for reading in own), default=None),
             tags=governance.tags_of(column),

@@ -17,6 +17,7 @@ from airflow_snowlineage.catalog.gaps import explain, gaps_in_graph
 from airflow_snowlineage.catalog.graph import VisibleGraph, survives, to_writer
 from airflow_snowlineage.catalog.trace import Walk, comes_from_the_task
 from airflow_snowlineage.catalog.words import counted, listed
+from airflow_snowlineage.errors import InputError
 from airflow_snowlineage.lineage import model
 from airflow_snowlineage.lineage.graph import EdgeIndex, Ends, make_graph
 from airflow_snowlineage.lineage.lookup import Match
@@ -30,6 +31,7 @@ from airflow_snowlineage.lineage.model import (
     Pair,
     Sources,
     Write,
+    name_of,
 )
 from airflow_snowlineage.lineage.objects import is_view
 from airflow_snowlineage.lineage.rewrite import HOPS
@@ -64,6 +66,8 @@ def reruns(
     limit: int,
     settings: Settings,
     fixed_at: Mapping[str, datetime],
+    *,
+    rebuild: bool = False,
 ) -> Reruns:
     columns = [start.column for start in starts]
     sources = {column.dataset for column in columns}
@@ -76,7 +80,9 @@ def reruns(
         found = Spread(
             events, columns, since, history.beneath, lambda t: fixed_at.get(".".join(t.parts))
         ).listed
-        Needs(found, events, final, sources).add()
+        for table in sorted(sources) if rebuild else ():
+            _add_last_writer(found, history.without_partial(events), table)
+        Needs(found, events, final, set() if rebuild else sources).add()
         shapes = {event.shape for event in events if event.task.dag_id and event.task in found}
         touched = {name for shape in shapes for name in (*shape.reads, *shape.changes())}
         if touched <= names:
@@ -94,7 +100,23 @@ def reruns(
     gaps = tuple(history.gaps())
     notices = [*_notices(tasks, history.only_reading(bad, found), limit if cut else 0), *gaps]
     coverage = cover(view, notices, downstream_of=ids, unfinished=unfinished)
-    return Reruns(tuple(starts), since, tuple(tasks), graph, cut, coverage, gaps)
+    return Reruns(tuple(starts), since, tuple(tasks), graph, cut, coverage, gaps, rebuild)
+
+
+def _add_last_writer(
+    found: dict[model.Writer, Listed], events: Sequence[Event], table: Dataset
+) -> None:
+    for event in (own for own in reversed(events) if own.task.dag_id):
+        for change in (own for own in event.changes if own.name == table):
+            if change.publishes or (change.flow and (change.flow.columns or change.flow.edges)):
+                entry = found.setdefault(event.task, Listed(event.at, presumed=bool(event.until)))
+                entry.moves.update(((source, table), None) for source in change.read or [table])
+                entry.possible, entry.reason = False, f"It rebuilds {name_of(table)}."
+                return
+    raise InputError(
+        f"No Airflow task has written {name_of(table)} since {_LOOK_BACK.days} days before that "
+        "time, so none can rebuild it. Fix it by hand, and leave out --rebuild."
+    )
 
 
 def in_data_order(tasks: Iterable[Rerun]) -> list[Rerun]:
@@ -389,8 +411,22 @@ def _marked(
             appends=tuple(sorted(tables)),
             appends_in_doubt=tuple(sorted(tables - {table for table, sure in added if sure})),
             assets=in_dag.assets if in_dag else None,
+            dbt_models=_dbt_models(view, history.account, task, rerun.wrote),
             ended_at=min((end for end in ends if end and end >= rerun.at), default=None),
         )
+
+
+def _dbt_models(
+    view: VisibleGraph, account: str, task: model.Writer, tables: Iterable[Dataset]
+) -> tuple[str, ...]:
+    """Return the models that build these tables, if their task also builds others."""
+    ids = {dataset_id(account, table) for table in tables}
+    writes = writes_of_tasks(view.conn, task.dag_id, task.task_id, None)
+    models = [own for own in writes if own.label.startswith(("dbt model.", "dbt snapshot."))]
+    needed = {own.label for own in models if own.target_id in ids}
+    is_part = needed < {own.label for own in models}
+    # A label ends with the model's name, or with that and its version.
+    return tuple(sorted(label.split(".", 2)[-1] for label in needed)) if is_part else ()
 
 
 def _past(

@@ -28,7 +28,7 @@ from airflow_snowlineage.catalog.graph import VisibleGraph
 from airflow_snowlineage.catalog.record import Record
 from airflow_snowlineage.errors import InputError
 from airflow_snowlineage.lineage.accesses import Seen
-from airflow_snowlineage.lineage.model import Column, Dataset, Route, Space
+from airflow_snowlineage.lineage.model import Column, Dataset, Field, Route, Space
 from airflow_snowlineage.lineage.objects import bucket_of
 from airflow_snowlineage.lineage.rewrite import renamed
 from airflow_snowlineage.settings import Settings
@@ -110,7 +110,17 @@ def _copy_datasets(source: Connection, target: Connection) -> None:
     find = _allowed(tables.datasets).where(
         own.fields.is_not(None) | own.digest.is_not(None) | own.kind.in_(DEPENDENTS)
     )
-    _add(target, tables.datasets, source.execute(find).mappings())
+    rows = source.execute(find).mappings()
+    _add(
+        target,
+        tables.datasets,
+        ({**row, "fields": _without_comments(row["fields"])} for row in rows),
+    )
+
+
+def _without_comments(fields: str | None) -> str | None:
+    known = msgspec.json.decode(fields or "[]", type=list[Field])
+    return fields and msgspec.json.encode([Field(own.name, own.type) for own in known]).decode()
 
 
 def _copy_dags(source: Connection, target: Connection) -> None:

@@ -48,6 +48,7 @@ class _Options:
     allow_appends: bool
     allow_assets: bool
     latest_version: bool
+    rebuild: bool
     skipped: tuple[str, ...]
     plan_path: Path
     timeout: int
@@ -67,6 +68,7 @@ class _Options:
     help="When the data went bad. Write 2026-03-01, 2026-03-01T02:00 (UTC), or 6h (ago).",
 )
 @click.option("--yes", is_flag=True, help="Clear the task instances. Without it, nothing changes.")
+@click.option("--rebuild", is_flag=True, help="First clear the task that last wrote NAME itself.")
 @click.option("--url", metavar="URL", help=f"Airflow's address. Set {TOKEN_VARIABLE} as well.")
 @click.option("--allow-appends", is_flag=True, help="Also clear tasks that add their rows again.")
 @click.option("--allow-assets", is_flag=True, help="Also clear tasks that update an Asset.")
@@ -112,8 +114,8 @@ class _Options:
 def rerun(**given: Any) -> None:
     """Rerun the task instances that took in bad data, in the order that the data went.
 
-    Fix NAME first. If it stops, run the same command again to resume. Exits 1 when it stops, or
-    when something is left that it cannot rerun.
+    Fix NAME first, or give --rebuild. If it stops, run the same command again to resume. Exits 1
+    when it stops, or when something is left that it cannot rerun.
 
     \b
     Examples:
@@ -229,6 +231,7 @@ class _Rerun:
                     account=options.account,
                     limit=options.limit,
                     fixed_at=plan.tables_fixed(),
+                    rebuild=options.rebuild,
                 )
 
         answer = self._deadline.wait_for("the store", ask)

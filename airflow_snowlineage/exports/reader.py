@@ -130,6 +130,7 @@ COLUMNS = Layout(
     "COLUMNS",
     needs=[(column,) for column in (*_NAME, "COLUMN_NAME", "ORDINAL_POSITION")],
     columns=("TABLE_ID", "DATA_TYPE", "DELETED"),
+    optional_text=("COMMENT",),
     command="snowlineage query columns",
 )
 

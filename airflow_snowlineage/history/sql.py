@@ -162,7 +162,7 @@ FROM {USAGE}.VIEWS"""
 _COLUMNS = f"""\
 SELECT table_id, table_catalog, table_schema, table_name,
        column_id, column_name, ordinal_position, data_type,
-       character_maximum_length, numeric_precision, numeric_scale, deleted
+       character_maximum_length, numeric_precision, numeric_scale, comment, deleted
 FROM {USAGE}.COLUMNS"""
 
 _NAMED = f"""\

@@ -181,11 +181,12 @@ class Route(Struct, frozen=True, cache_hash=True, omit_defaults=True):
 ANY_ROUTE = Route()
 
 
-class Field(Struct, frozen=True):
+class Field(Struct, frozen=True, omit_defaults=True):
     """A column of a dataset's full schema."""
 
     name: str
     type: str
+    comment: str = ""
 
 
 class Graph(Struct, frozen=True):

@@ -28,6 +28,7 @@ _TEMPORARY = re.compile(
     r"\s*create\s+((or|replace|secure|local|global|scoped)\s+)*(temp|temporary|volatile)\s", re.I
 )
 _CREATE_TAKES = timedelta(minutes=1)
+_LONGEST_COMMENT = 1000
 _CACHE_SIZE = 4096
 _Values = Mapping[str, object]
 
@@ -72,6 +73,7 @@ class _Column(Struct, frozen=True, order=True):
     name: str
     type: str
     deleted: datetime
+    comment: str = ""
 
 
 class Views:
@@ -97,6 +99,7 @@ class Views:
                 _required(row, "COLUMN_NAME", "COLUMNS"),
                 str(row.get("DATA_TYPE") or ""),
                 _time(row, "DELETED") or _NEVER,
+                str(row.get("COMMENT") or "")[:_LONGEST_COMMENT],
             )
             versions = self._columns[_dataset(row, "COLUMNS")]
             versions.setdefault(object_id(row.get("TABLE_ID")), set()).add(column)
@@ -107,7 +110,7 @@ class Views:
     def fields(self, dataset: Dataset, at: datetime | None = None) -> tuple[Field, ...] | None:
         """The columns in order, now or at a time. COLUMNS does not say when one was added."""
         version = self._table_at(dataset, at)
-        return version and tuple(Field(column.name, column.type) for column in version[1])
+        return version and tuple(Field(own.name, own.type, own.comment) for own in version[1])
 
     def needs(self, views: Iterable[Dataset]) -> set[Dataset]:
         """These views and all that their stacks name, as far as the definitions here show.

@@ -102,7 +102,8 @@ class Plan(Struct, kw_only=True):
         """Take the store's latest list, and keep the progress that has been made."""
         self.bad_from = answer.since
         for table in _names(start.column.dataset for start in answer.starts):
-            self.fixed_at.setdefault(table, now)
+            if not answer.rebuilds:
+                self.fixed_at.setdefault(table, now)
         kept = ("cleared", "succeeded", "skipped")
         # Users outside Airflow share one key, so what they wrote tells them apart.
         begun = {(s.key, s.dag_id or s.wrote): s for s in self.steps if s.state in kept}

@@ -109,6 +109,7 @@ def _reruns(reruns: Reruns) -> Document:
                 "appends": [dataset.parts for dataset in rerun.appends],
                 "appends_in_doubt": [dataset.parts for dataset in rerun.appends_in_doubt],
                 "assets": rerun.assets,
+                "dbt_models": rerun.dbt_models,
                 "possible": rerun.possible,
                 "reason": rerun.reason or None,
                 "needs": rerun.needs,
@@ -318,6 +319,7 @@ def _description(answer: Description) -> Document:
             {
                 "name": column.name,
                 "type": column.type,
+                "comment": column.comment,
                 "formula": column.formula,
                 "derivation": column.derivation,
                 "queries": column.queries,

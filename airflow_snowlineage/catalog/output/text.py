@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 import textwrap
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -358,6 +359,9 @@ def _reruns(reruns: Reruns, layout: TextOptions) -> Iterator[Section]:
         lines += (Line(f"{name_of(a)} -> {name_of(b)}", margin=" " * 7) for a, b in rerun.moves)
         if rerun.reason:
             lines.append(Line(rerun.reason, margin=" " * 7))
+        if rerun.dbt_models:
+            command = shlex.join(("dbt", "build", "--select", *rerun.dbt_models))
+            lines.append(Line(f"Less would do: {command}", margin=" " * 7))
         marks = [
             f"{'may append' if table in rerun.appends_in_doubt else 'appends'} to {name_of(table)}"
             for table in rerun.appends
@@ -619,6 +623,8 @@ def _description(answer: Description, layout: TextOptions) -> Iterator[Section]:
         ]
         note = ", ".join(str(each) for each in notes if each)
         lines.append(Line(name.ljust(width if note else 0), note))
+        if column.comment:
+            lines.append(Line(" ".join(column.comment.split()), style="dim", margin="    "))
     yield titled("Columns:", lines)
     yield titled("Rows are decided by:", (Line(clause.text) for clause in answer.clauses))
     yield titled("Written by:", (write_line(own, layout) for own in answer.writers))

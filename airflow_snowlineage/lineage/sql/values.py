@@ -89,14 +89,24 @@ def _word(*parts: str) -> Node:
     return exp.Var(this=".".join(own if own[0] == '"' else own.lower() for own in spelled))
 
 
+_UNIT = re.compile(r"(?i)(year|quarter|month|week|day|hour|minute|(milli|micro|nano)?second)s?")
 _STRINGS = ("RawString", "ByteString", "HexString", "BitString", "National", "UnicodeString")
 
 
 def _masked(node: Node) -> Node:
     """A literal may be a secret. A short number is seldom one, and often explains a formula."""
-    if type(node).__name__ in _STRINGS or (isinstance(node, exp.Literal) and node.is_string):
-        is_unit = node.arg_key == "unit" and node.name.isalpha() and len(node.name) < 12
-        return None if is_unit else exp.Literal.string("…")
+    is_string = type(node).__name__ in _STRINGS or (
+        isinstance(node, exp.Literal) and node.is_string
+    )
+    if node.arg_key == "unit" and isinstance(node, exp.Var | exp.Literal):
+        return None if _UNIT.fullmatch(node.name) else exp.Var(this="…")
+    # sqlglot turns some strings into keys and paths. A path after a colon was never a string.
+    is_key = isinstance(node.parent, exp.PropertyEQ) and node.arg_key == "this"
+    is_path = isinstance(node, exp.JSONPath) and not (
+        node.parent and node.parent.args.get("variant_extract")
+    )
+    if is_string or is_path or (is_key and isinstance(node, exp.Identifier)):
+        return exp.Literal.string("…")
     if isinstance(node, exp.Literal) and len(re.sub(r"\D", "", node.name)) > 4:
         return exp.Var(this="…")
     return None
