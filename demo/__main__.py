@@ -103,6 +103,7 @@ def _demonstrate(options: argparse.Namespace, folder: Path, servers: ExitStack) 
             **sandbox.environment(),
             "AIRFLOW__API__INSTANCE_NAME": "Demo against a simulated Snowflake",
             "AIRFLOW__SNOWLINEAGE__ARTIFACT_PATH": str(folder / "artifacts"),
+            "AIRFLOW__SNOWLINEAGE__FORMULAS": "True",
             "AIRFLOW__SNOWLINEAGE__POLL_INTERVAL": "3",
             "AIRFLOW__SNOWLINEAGE__STORE_PATH": str(store),
             "AIRFLOW__SNOWLINEAGE__TRANSPORT": json.dumps(transport),

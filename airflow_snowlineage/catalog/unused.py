@@ -8,10 +8,12 @@ from itertools import chain
 
 from airflow_snowlineage.catalog.answers import (
     Days,
+    EdgeInfo,
     Unused,
     UnusedTable,
 )
 from airflow_snowlineage.catalog.coverage import cover, with_readers
+from airflow_snowlineage.catalog.formulas import FormulaFinder
 from airflow_snowlineage.catalog.gaps import NOT_RECORDED, explain, find_gaps
 from airflow_snowlineage.catalog.graph import VisibleGraph, edge_info, writer_of
 from airflow_snowlineage.catalog.record import Record
@@ -122,7 +124,10 @@ _NEVER_JUDGED = (GapKind.UNRECORDED, GapKind.LEFT_OUT)
 
 
 def _leading_to_readers(
-    record: Record, wanted: set[Column], current: set[Pair], kinds: Mapping[Dataset, str]
+    record: Record,
+    wanted: set[Column],
+    current: Mapping[Pair, EdgeInfo],
+    kinds: Mapping[Dataset, str],
 ) -> tuple[set[Dataset], set[Column]]:
     """Return the tables and the columns that lead to those wanted, by an edge or a recent write."""
     edges = set(current)
@@ -145,11 +150,27 @@ def _leading_to_readers(
         for other in record.other_names(table)
     }
     needed = {own.dataset for own in _leading_to(map(whole_of, wanted), between)}
-    # A column that a write reads may also decide its rows, whichever column it feeds.
+    # A column that a write reads may also decide its rows, unless its SQL shows otherwise.
     filled = {table for table in needed if not is_view(kinds.get(table, ""))}
-    deciding = {source for source, target in edges if target.dataset in filled}
+    uses = {(source, target.dataset) for source, target in edges if target.dataset in filled}
+    deciding = {source for source, _ in uses - _only_selected(record, current, filled)}
     used = _leading_to(record.under_every_name(wanted | deciding), current)
     return needed, record.under_every_name(used)
+
+
+def _only_selected(
+    record: Record, edges: Mapping[Pair, EdgeInfo], tables: Collection[Dataset]
+) -> set[tuple[Column, Dataset]]:
+    """Return each column and a table that it feeds, where it is known to decide no rows."""
+    finder = FormulaFinder(record.view, record.account)
+    finder.load(tables)
+    feeding, deciding = set(), set()
+    for (source, target), info in edges.items():
+        if target.dataset in tables:
+            feeding.add((source, target.dataset))
+            if finder.may_decide((source, target), info):
+                deciding.add((source, target.dataset))
+    return feeding - deciding
 
 
 def _still_there(
@@ -169,19 +190,21 @@ def _still_there(
     return kinds, columns
 
 
-def _current_edges(view: VisibleGraph, account: str, written: Collection[Dataset]) -> set[Pair]:
+def _current_edges(
+    view: VisibleGraph, account: str, written: Collection[Dataset]
+) -> dict[Pair, EdgeInfo]:
     """Every edge, filter and join. A view that no one was seen to define is found from below."""
     bases: dict[Basis | None, Evidence] = {None: Evidence.RECORDED}
     bases.update(SHOWN[Sources.COMBINED].items())
-    edges: set[Pair] = set()
+    edges: dict[Pair, EdgeInfo] = {}
     seen: set[Dataset] = set()
     while tables := {*written, *(source.dataset for source, _ in edges)} - seen:
         seen |= tables
         ends = Ends({Column(table, WHOLE) for table in tables}, tables)
         for edge in view.edges(account, ends, bases, upstream=True):
             writes: list[tuple[Evidence, WriteSummary]] = [(bases[b], w) for b, w in edge.writes]
-            if not edge_info(writes, view, edge.target_id).retired_at:
-                edges.add(edge.pair)
+            if not (info := edge_info(writes, view, edge.target_id)).retired_at:
+                edges[edge.pair] = info
     return edges
 
 

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from functools import partial
 from typing import NamedTuple
+
+from msgspec.structs import replace
+from sqlalchemy import Connection
 
 from airflow_snowlineage.collect.fetch import FETCH_SIZE, Fetcher, around, nearby_groups
 from airflow_snowlineage.history import sql
@@ -14,10 +17,11 @@ from airflow_snowlineage.lineage.statements import Statement, encode_shape
 from airflow_snowlineage.settings import Settings
 from airflow_snowlineage.store.database import Meta, Store, batches, read_meta, save_meta
 from airflow_snowlineage.store.datasets import digest, hex_digest, known_fields
-from airflow_snowlineage.store.formulas import add_formulas, known_texts, note_runs
+from airflow_snowlineage.store.formulas import add_formulas, known_texts, last_runs, note_runs
 from airflow_snowlineage.store.statements import newest_of_each_shape
 
 _SAVED_AT_ONCE = 100
+_MOST_OF_A_SHAPE = 10
 
 
 class Text(NamedTuple):
@@ -42,27 +46,50 @@ def fetch_formulas(store: Store, session: Session, settings: Settings, now: date
     account, fetcher = session.account.key, Fetcher(session, settings, now)
     mark = f"{Meta.FORMULAS} {account}"
     with store.reading() as conn:
-        stored, last = newest_of_each_shape(conn, account, read_meta(conn, mark, int), FETCH_SIZE)
-    statements = [own.statement for own in stored if has_edges(own.statement)]
+        statements, last = _new_writes(conn, account, read_meta(conn, mark, int))
     hashes = _ask(fetcher, statements, "QUERY_HASH")
     texts = [Text(own, hashes[own.query_id]) for own in statements if own.query_id in hashes]
+    distinct = {own.id: own for own in texts}
     with store.reading() as conn:
-        known = known_texts(conn, (own.id for own in texts))
-    for some in batches((own for own in texts if own.id not in known), 1000):
+        known = known_texts(conn, distinct)
+    for some in batches((own for id_, own in distinct.items() if id_ not in known), 1000):
         found = _ask(fetcher, [own.statement for own in some], "QUERY_TEXT")
-        save_texts(
-            store, account, [own._replace(sql=found.get(own.statement.query_id)) for own in some]
-        )
-    save_texts(store, account, [own for own in texts if own.id in known])
+        save_texts(store, account, [_with_sql(own, found) for own in some])
+    missing = [_missing(own) for own in statements if own.query_id not in hashes]
+    save_texts(store, account, texts + missing)
     with store.writing(alone=True) as conn:
         save_meta(conn, mark, last)
+
+
+def _new_writes(
+    conn: Connection, account: str, after: int | None
+) -> tuple[list[Statement], int | None]:
+    """Return the last few of each shape, since their SQL may differ, and the ID to go on from."""
+    stored, last = newest_of_each_shape(conn, account, after, FETCH_SIZE)
+    newest = {
+        own.shape_id: own.statement
+        for own in stored
+        if own.statement.at and has_edges(own.statement)
+    }
+    runs = last_runs(conn, newest, after or 0, last or 0, _MOST_OF_A_SHAPE)
+    return [replace(newest[shape], query_id=id_, at=at) for shape, id_, at in runs], last
+
+
+def _with_sql(text: Text, found: Mapping[str, str]) -> Text:
+    query_id = text.statement.query_id
+    return text._replace(sql=found[query_id]) if query_id in found else _missing(text.statement)
+
+
+def _missing(statement: Statement) -> Text:
+    """Stand for SQL that Snowflake did not give, so that no older formula is taken for it."""
+    return Text(statement, identity="", sql="")
 
 
 def save_texts(store: Store, account: str, texts: Sequence[Text]) -> None:
     from airflow_snowlineage.lineage.sql.formulas import formulas_of  # sqlglot is slow to load.
 
     runs = [(own.id, own.statement.moment[0]) for own in texts]
-    new = {id_: own for (id_, _), own in zip(runs, texts, strict=True) if own.sql}
+    new = {id_: own for (id_, _), own in zip(runs, texts, strict=True) if own.sql is not None}
     with store.reading() as conn:
         for id_ in known_texts(conn, list(new)):
             del new[id_]

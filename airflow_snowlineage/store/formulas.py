@@ -7,13 +7,13 @@ from datetime import datetime
 from typing import NamedTuple
 
 import msgspec
-from sqlalchemy import Connection, bindparam, delete, exists, select, update
+from sqlalchemy import Connection, bindparam, delete, exists, func, select, update
 
 from airflow_snowlineage.lineage.formulas import Formulas
 from airflow_snowlineage.lineage.model import Dataset
 from airflow_snowlineage.store.database import IDS, among, insert_new
 from airflow_snowlineage.store.datasets import dataset_id
-from airflow_snowlineage.store.tables import Microseconds, formulas
+from airflow_snowlineage.store.tables import Microseconds, formulas, statements
 
 _decode = msgspec.msgpack.Decoder(Formulas).decode
 
@@ -27,6 +27,21 @@ class StoredFormulas(NamedTuple):
 def known_texts(conn: Connection, text_ids: Iterable[int]) -> set[int]:
     find = select(formulas.c.text_id).where(formulas.c.text_id.in_(IDS))
     return {id_ for (id_,) in among(conn, find, text_ids)}
+
+
+def last_runs(
+    conn: Connection, shape_ids: Iterable[int], after: int, until: int, most: int
+) -> list[tuple[int, str, datetime]]:
+    """Return the shape, query ID and time of each shape's last statements in a range of IDs."""
+    own = statements.c
+    rank = func.row_number().over(partition_by=own.shape_id, order_by=own.at.desc())
+    ranked = (
+        select(own.shape_id, own.query_id, own.at, rank.label("rank"))
+        .where(own.shape_id.in_(IDS), own.id > after, own.id <= until)
+        .subquery()
+    )
+    find = select(ranked).where(ranked.c.rank <= most)
+    return [(row.shape_id, row.query_id, row.at) for row in among(conn, find, shape_ids)]
 
 
 def add_formulas(

@@ -41,6 +41,8 @@ interface Facts {
   tasks: Json[];
   retired_at?: string | null;
   reason?: string;
+  formula?: string | null;
+  derivation?: "copy" | "computed" | "aggregated" | null;
 }
 
 interface GraphEdge {

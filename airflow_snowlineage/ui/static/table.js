@@ -1,6 +1,7 @@
 // A table's page: its columns, who writes it, and who reads it.
 
 import { counted, fill, html, pagedTable, svg, turnTo } from "../../formats/viewer/static/dom.js";
+import { formulaOf } from "../../formats/viewer/static/facts.js";
 import { explanation } from "../../formats/viewer/static/messages.js";
 import { askable, legible, placeOf, spell, toRef } from "../../formats/viewer/static/names.js";
 import { accountNote, actorLink, ago, card, note, placeLink, withCoverage } from "./parts.js";
@@ -81,6 +82,7 @@ export class TablePage {
     const reader = (own) => entry(actorLink(own), own.last_read, queryCount(own.queries));
     const linked = ({ name, last_seen }) =>
       entry(placeLink(address, { name, account, view: "overview" }, name), last_seen);
+    const clause = ({ text }) => html("code", { class: "clause" }, legible(text));
     const why = holdsFiles
       ? "its files can be read from outside Snowflake"
       : "the account's reads are not covered here";
@@ -115,6 +117,7 @@ export class TablePage {
             {},
             list("Written by", writers, writer, "No write seen."),
             answer.made_from.length > 0 && list("Made from", answer.made_from, linked),
+            answer.clauses.length > 0 && list("Rows are decided by", answer.clauses, clause),
             list("Used to make", feeds, linked, "No other table on record."),
             list("Read by", readers, reader, noReads, readsChart(answer.reads_by_day)),
           ),
@@ -140,7 +143,14 @@ export class TablePage {
     const hasTypes = columns.some((column) => column.type);
     const hasSources = columns.some((column) => sourcesOf(column).length);
     const hasTags = columns.some((column) => column.tags.length || column.masking_policy);
-    const headings = ["Column", hasTypes && "Type", hasSources && "Comes from", hasTags && "Tags"];
+    const hasFormulas = columns.some((column) => column.formula);
+    const headings = [
+      "Column",
+      hasTypes && "Type",
+      hasSources && "Comes from",
+      hasFormulas && "Formula",
+      hasTags && "Tags",
+    ];
     return pagedTable([...headings.filter(Boolean), "Used by"], columns, (column) => {
       const open = (text) =>
         placeLink(this.address, toGraph({ ...table, column: column.name }), text);
@@ -154,6 +164,7 @@ export class TablePage {
         html("b", {}, open(column.name)),
         hasTypes && html("code", {}, column.type),
         hasSources && links(sourcesOf(column), toGraph),
+        hasFormulas && [formulaOf(column)],
         hasTags && [
           column.tags.map(tagBadge),
           column.masking_policy &&

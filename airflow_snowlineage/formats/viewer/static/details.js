@@ -1,7 +1,7 @@
 // The side panel: what is known of the selected table, column or edge.
 
 import { breakable, counted, fill, html, iconButton, moment } from "./dom.js";
-import { badges, caveatOf, meaningOf, seen, writersOf } from "./facts.js";
+import { badges, caveatOf, formulaOf, meaningOf, seen, writersOf } from "./facts.js";
 import { carriesData, DIRECTIONS, edgesAt, farEnd, isTable, walk } from "./graph.js";
 import { byName, legible, placeOf, spell } from "./names.js";
 
@@ -162,6 +162,7 @@ export class Panel {
       "article",
       { class: "edge-card" },
       html("div", { class: "ends" }, html("div", {}, ends), badges(edge)),
+      formulaOf(edge.facts),
       words && html("p", {}, words),
       terms.length > 0 && html("dl", {}, terms),
     );

@@ -86,6 +86,16 @@ export function legendOf(edges) {
   });
 }
 
+/**
+ * Whether a column is copied or computed, and its formula. Nothing if its SQL is not known.
+ * @param {Pick<Facts, "formula" | "derivation">} [facts]
+ */
+export function formulaOf({ formula, derivation } = {}) {
+  if (!formula) return null;
+  const code = derivation !== "copy" && html("code", {}, legible(formula));
+  return html("div", { class: "formula" }, html("span", { class: "badge" }, derivation), code);
+}
+
 /** An Airflow task, or else a Snowflake user and role. Either may have a label. */
 export function writerName({ dag_id, task_id, user, role, label }, between = " › ") {
   const login = user ? user + (role ? ` as ${role}` : "") : "outside Airflow";
