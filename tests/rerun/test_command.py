@@ -228,3 +228,30 @@ def test_a_plan_of_the_first_release_resumes_without_what_is_unsafe(world, api, 
     (tmp_path / "plan.json").write_text(json.dumps(plan))
     assert "Resuming" in rerun(status=0, since=since)
     assert tasks(api) == ["copy"]
+
+
+def test_rebuild_begins_with_the_table_s_own_build_and_publishing(world, api, rerun):
+    world.task("create or replace table new as select 1 x", task="build")
+    world.task("alter table a swap with new", task="publish")
+    since = datetime.now(UTC)
+    ran(world, report=["insert overwrite into c (x) select x from a"])
+    assert "It rebuilds A." in rerun("--rebuild", status=0, since=since)
+    assert tasks(api) == ["build", "publish", "report"]
+
+
+def test_rebuild_says_so_when_no_task_has_written_the_table(world, api, rerun):
+    ran(world, report=["insert overwrite into c (x) select x from a"])
+    assert "No Airflow task has written A" in rerun("--rebuild", status=2)
+    assert api.cleared == []
+
+
+def test_a_task_that_builds_a_whole_dbt_project_is_told_which_models_would_do(world, api, rerun):
+    models = {"orders": "b as select x from a", "other": "c as select 1 x"}
+    ran(
+        world,
+        dbt=[
+            f'create or replace table {sql} /* {{"app": "dbt", "node_id": "model.shop.{name}"}} */'
+            for name, sql in models.items()
+        ],
+    )
+    assert "Less would do: dbt build --select orders\n" in rerun(status=0)
