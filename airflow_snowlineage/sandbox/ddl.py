@@ -52,7 +52,6 @@ def create(run: Execution, tree: exp.Expr) -> Result:
     _require_parent(run, name)
     existing = run.catalog.exactly(entity.family, name, entity.session)
     if existing and tree.args.get("exists"):
-        run.query.rows_inserted = 0
         return status(f"{name[-1]} already exists, statement succeeded.")
     if existing and domain == existing.domain == "Table" and tree.meta.get("or_alter"):
         return _alter_to_match(run, existing, tree)
@@ -192,6 +191,9 @@ def _build_table(run: Execution, table: Entity, tree: exp.Expr) -> Reading | Non
         else:
             raise compilation_error(1003, "A table needs columns or a query.")
     table.columns = run.warehouse.describe(table.storage)
+    if query and not model:
+        ((rows,),) = run.warehouse.run(f"SELECT count(*) FROM {table.storage}").rows()
+        run.query.changed.update(inserted=rows)
     return reading
 
 

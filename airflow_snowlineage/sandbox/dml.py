@@ -14,6 +14,7 @@ from airflow_snowlineage.sandbox.errors import SqlError, compilation_error
 from airflow_snowlineage.sandbox.execution import Execution, Written
 from airflow_snowlineage.sandbox.provenance import Reading, Source
 from airflow_snowlineage.sandbox.results import Result, counts, listing, status
+from airflow_snowlineage.sandbox.session import VERBS
 
 
 def select(run: Execution, tree: exp.Expr) -> Result:
@@ -67,12 +68,13 @@ def insert(run: Execution, tree: exp.Expr) -> Result:
     if tree.args.get("overwrite"):
         # The query may read the table, so the old rows go only after the new ones are in.
         old = f"CREATE OR REPLACE TEMP TABLE old_rows AS SELECT rowid AS id FROM {target.storage}"
-        result = run.write(
+        _, result, deleted = run.write(
             old, statement, f"DELETE FROM {target.storage} WHERE rowid IN (FROM old_rows)"
-        )[1]
+        )
+        run.query.changed.update(deleted=_count(deleted))
     else:
         result = run.write(statement)[0]
-    return counts(inserted=_count(result))
+    return _changed(run, inserted=_count(result))
 
 
 def insert_all(run: Execution, tree: exp.Expr) -> Result:
@@ -106,7 +108,7 @@ def insert_all(run: Execution, tree: exp.Expr) -> Result:
         statements.append(run.warehouse.translate(statement))
     run.record(read, written)
     inserted = [_count(result) for result in run.write(*statements)[1:]]
-    return listing(["number of rows inserted"], [[sum(inserted)]])
+    return _changed(run, inserted=sum(inserted))
 
 
 def update(run: Execution, tree: exp.Expr) -> Result:
@@ -117,6 +119,7 @@ def update(run: Execution, tree: exp.Expr) -> Result:
     reading = run.provenance.read(_as_select(values, tables, tree.args.get("where")))
     run.record(reading.everything, {target: assign({}, names, reading)})
     updated = _count(run.write(run.warehouse.translate(tree))[0])
+    run.query.changed.update(updated=updated)
     return listing(
         ["number of rows updated", "number of multi-joined rows updated"], [[updated, 0]]
     )
@@ -147,9 +150,7 @@ def merge(run: Execution, tree: exp.Expr) -> Result:
     run.record(read, {target: written})
     result = run.write(f"{run.warehouse.translate(tree)} RETURNING merge_action")[0]
     done = Counter(action[:3].lower() for (action,) in result.rows())
-    return counts(
-        **{verb: done[verb[:3]] for verb in ("inserted", "updated", "deleted") if verb in verbs}
-    )
+    return _changed(run, **{verb: done[verb[:3]] for verb in VERBS if verb in verbs})
 
 
 def delete(run: Execution, tree: exp.Expr) -> Result:
@@ -159,7 +160,7 @@ def delete(run: Execution, tree: exp.Expr) -> Result:
         _as_select([], [tree.this, *(tree.args.get("using") or [])], tree.args.get("where"))
     )
     run.record(reading.everything, {target: {}})
-    return counts(deleted=_count(run.write(run.warehouse.translate(tree))[0]))
+    return _changed(run, deleted=_count(run.write(run.warehouse.translate(tree))[0]))
 
 
 def truncate(run: Execution, tree: exp.Expr) -> Result:
@@ -167,7 +168,7 @@ def truncate(run: Execution, tree: exp.Expr) -> Result:
     if not tree.args.get("exists") or run.catalog.find(parts_of(table), run.place):
         target = _writable(run, table)
         run.record(set(), {target: {}})
-        run.write(f"DELETE FROM {target.storage}")
+        run.query.changed.update(deleted=_count(run.write(f"DELETE FROM {target.storage}")[0]))
     return status()
 
 
@@ -228,6 +229,11 @@ def _as_select(
     return exp.Select(
         expressions=selects, from_=exp.From(this=first), joins=joins, where=where and where.copy()
     )
+
+
+def _changed(run: Execution, **rows: int) -> Result:
+    run.query.changed.update(rows)
+    return counts(**rows)
 
 
 def _count(result: Result) -> int:

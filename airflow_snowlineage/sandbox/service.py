@@ -16,7 +16,7 @@ from airflow_snowlineage.sandbox.errors import SqlError
 from airflow_snowlineage.sandbox.handle import HOST
 from airflow_snowlineage.sandbox.results import encode, in_chunks
 from airflow_snowlineage.sandbox.server import Reply, Request
-from airflow_snowlineage.sandbox.session import Query, Row, Session
+from airflow_snowlineage.sandbox.session import VERBS, Query, Row, Session
 from airflow_snowlineage.sandbox.statements import DDL, TYPE_IDS
 from airflow_snowlineage.sandbox.text import bound_literal
 
@@ -211,8 +211,15 @@ def _outcome(query: Query, request: Request) -> Reply:
             "finalRoleName": session.role,
             "finalWarehouseName": session.warehouse,
             **_rows(query, request),
+            **_stats(query),
         }
     )
+
+
+def _stats(query: Query) -> Row:
+    """Snowflake leaves them out if no row changed."""
+    stats = {f"numRows{verb.capitalize()}": query.changed[verb] for verb in VERBS}
+    return {"stats": stats | {"numDmlDuplicates": 0}} if query.changed.total() else {}
 
 
 def _rows(query: Query, request: Request) -> Row:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 import uuid
+from collections import Counter
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
@@ -12,6 +13,8 @@ from airflow_snowlineage.sandbox.errors import SqlError
 from airflow_snowlineage.sandbox.results import Result, status
 
 Row = dict[str, Any]
+
+VERBS = ("inserted", "updated", "deleted")
 
 DEFAULT_PARAMETERS = {
     "AUTOCOMMIT": True,
@@ -64,8 +67,8 @@ class Query:
     start: datetime = field(default_factory=now)
     end: datetime | None = None
     transaction: int = 0
-    rows_inserted: int | None = None
-    """Simulated only for a statement that did nothing."""
+    changed: Counter[str] = field(default_factory=Counter)
+    """The rows that it inserted, updated and deleted, under those words."""
     result: Result = field(default_factory=status)
     chunk_megabytes: int = 160
     """CLIENT_RESULT_CHUNK_SIZE."""

@@ -152,13 +152,13 @@ def _load(run: Execution, tree: exp.Expr) -> Result:
             path for path in files if target.options.get(str(path)) != str(path.stat().st_mtime_ns)
         ]
     if not files:
-        run.query.rows_inserted = 0
         return status("Copy executed with 0 files processed.")
     inserts = [
         _insert(run, target, names, stage_table(run, [path], options), query, options)
         for path in files
     ]
     loaded = [result.rows()[0][0] for result in run.write(*inserts)]
+    run.query.changed.update(inserted=sum(loaded))
     for path in files:
         target.options[str(path)] = str(path.stat().st_mtime_ns)  # The table's load history.
         if options.get("PURGE", "").upper() == "TRUE":

@@ -12,7 +12,7 @@ from typing import Any
 
 from airflow_snowlineage.sandbox import governance
 from airflow_snowlineage.sandbox.catalog import MATERIALIZED, RELATION, Catalog, Column, Entity
-from airflow_snowlineage.sandbox.session import Query, Row, now
+from airflow_snowlineage.sandbox.session import VERBS, Query, Row, now
 from airflow_snowlineage.sandbox.warehouse import Warehouse
 
 
@@ -209,7 +209,7 @@ def query_row(query: Query) -> Row:
         "SESSION_ID": session.id,
         "TRANSACTION_ID": query.transaction,
         "TOTAL_ELAPSED_TIME": query.end and round((query.end - query.start).total_seconds() * 1000),
-        "ROWS_INSERTED": query.rows_inserted,
+        **{f"ROWS_{verb.upper()}": query.changed[verb] for verb in VERBS},
         "START_TIME": query.start,
         "END_TIME": query.end,
     }
