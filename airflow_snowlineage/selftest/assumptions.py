@@ -15,7 +15,7 @@ from airflow_snowlineage.history.reads import parse_sum
 from airflow_snowlineage.history.snowflake import Values
 from airflow_snowlineage.history.tags import parse_policy, parse_tag
 from airflow_snowlineage.lineage.model import Column, Dataset, spell_parts
-from airflow_snowlineage.lineage.rows import RecordedObject, Row, object_id, parse_row
+from airflow_snowlineage.lineage.rows import Counts, RecordedObject, Row, object_id, parse_row
 from airflow_snowlineage.lineage.statements import extract
 from airflow_snowlineage.lineage.views import Views
 from airflow_snowlineage.selftest.model import (
@@ -291,6 +291,69 @@ def load(seen: Seen) -> None:
 def unload(seen: Seen) -> None:
     expect("targets", {seen.short(each.name) for each in seen.row().modified}, {"S.OUTBOX"})
     expect("columns read", _read(seen.row().direct_accessed), {"SRC.A"})
+
+
+# Row counts
+
+_COUNTED = {
+    "CTAS": ("CREATE TABLE {s}.COUNTED AS SELECT A AS X, B AS Y FROM {s}.SRC", Counts(2, 0, 0)),
+    "INSERT": ("INSERT INTO {s}.COUNTED SELECT A + 10, B FROM {s}.SRC", Counts(2, 0, 0)),
+    "INSERT OVERWRITE": (
+        "INSERT OVERWRITE INTO {s}.COUNTED SELECT A, B FROM {s}.SRC WHERE A = 1",
+        Counts(1, 0, 4),
+    ),
+    "MERGE": (
+        "MERGE INTO {s}.COUNTED USING {s}.SRC ON X = A WHEN MATCHED THEN UPDATE SET Y = C "
+        "WHEN NOT MATCHED THEN INSERT (X, Y) VALUES (A, C)",
+        Counts(1, 1, 0),
+    ),
+    "COPY": ("COPY INTO {s}.COUNTED FROM @{s}.TO_COUNT", Counts(1, 0, 0)),
+    "UPDATE": ("UPDATE {s}.COUNTED SET Y = X + 100", Counts(0, 3, 0)),
+    "DELETE": ("DELETE FROM {s}.COUNTED WHERE X = 1", Counts(0, 0, 1)),
+    "TRUNCATE": ("TRUNCATE TABLE {s}.COUNTED", Counts(0, 0, 2)),
+    "an INSERT of no rows": (
+        "INSERT INTO {s}.COUNTED SELECT A, B FROM {s}.SRC WHERE A = 2",
+        Counts(0, 0, 0),
+    ),
+}
+
+
+@assume(
+    "QUERY_HISTORY counts the rows that each kind of write changed",
+    "CREATE STAGE {s}.TO_COUNT",
+    "PUT {file} @{s}.TO_COUNT",
+    *(text for text, _ in _COUNTED.values()),
+    otherwise="`why` may miss a write of too few or too many rows, or report a sound one.",
+)
+def counts(seen: Seen) -> None:
+    def of(number: int) -> Counts | None:
+        seen.hint("QUERY_TYPE", number)
+        return seen.row(number).counts
+
+    _expect_counts(of)
+
+
+@assume(
+    "The reply to each kind of write has its counts of rows",
+    otherwise="`why` may misjudge a task's writes until their rows come, hours later.",
+)
+def reply_counts(seen: Seen) -> None:
+    if not (sent := seen.run.sent.get("counts")):
+        raise NotTried("the writes that are counted did not run")
+    if not seen.run.replied:
+        raise NotTried("this connector gives capture no counts")
+    _expect_counts(lambda number: Counts.parse(seen.run.replied.get(sent[number].query_id)))
+
+
+def _expect_counts(of: Callable[[int], Counts | None]) -> None:
+    found = {kind: of(number) for number, kind in enumerate(_COUNTED, start=-len(_COUNTED))}
+    wrong = [
+        f"{kind}: expected {wanted}, got {found[kind] or 'none'}"
+        for kind, (_, wanted) in _COUNTED.items()
+        if found[kind] != wanted
+    ]
+    if wrong:
+        raise Broken(f"rows inserted, updated and deleted by {'; '.join(wrong)}")
 
 
 # Statements that change nothing

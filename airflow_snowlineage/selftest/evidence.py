@@ -28,7 +28,7 @@ from airflow_snowlineage.selftest.model import Evidence, Run, arrow
 from airflow_snowlineage.selftest.script import DAG_ID
 from airflow_snowlineage.settings import Settings
 from airflow_snowlineage.store.database import Store
-from airflow_snowlineage.store.records import Scope
+from airflow_snowlineage.store.records import QueryRow, Scope
 from airflow_snowlineage.store.tasks import list_attempts, list_queries, save_queries
 
 _CAPTURE_PATIENCE_SECONDS = 20
@@ -128,7 +128,15 @@ def captured_states(store: Store) -> dict[str, str]:
     return _states(store)
 
 
+def captured_counts(store: Store) -> dict[str, str]:
+    return {query.query_id: query.counts for query in _queries(store) if query.counts}
+
+
 def _states(store: Store) -> dict[str, str]:
+    return {query.query_id: query.state.value for query in _queries(store)}
+
+
+def _queries(store: Store) -> list[QueryRow]:
     with store.reading() as conn:
         attempts = [attempt.id for attempt in list_attempts(conn, Scope(DAG_ID))]
-        return {query.query_id: query.state.value for query in list_queries(conn, attempts)}
+        return list(list_queries(conn, attempts))

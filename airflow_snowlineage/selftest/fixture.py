@@ -17,6 +17,7 @@ _DATABASE = "DB"
 _SCHEMA = f"{SELFTEST_PREFIX}0"
 _IDS = ("QUERY_ID", "PARENT_QUERY_ID", "ROOT_QUERY_ID")
 _KEPT = ("QUERY_START_TIME", "QUERY_TYPE", "IS_OVERWRITE", "IS_TEMPORARY")
+_COUNTS = ("ROWS_INSERTED", "ROWS_UPDATED", "ROWS_DELETED")
 # The values of these keys are Snowflake's words or the script's, even if a role has the same name.
 _NEVER_PRIVATE = re.compile(r"columnName|\w*(Domain|Type|Kind)")
 _SCRIPT_NAME = re.compile(r"[A-Z]|列 d")
@@ -38,7 +39,7 @@ def to_lines(evidence: Evidence) -> Iterator[str]:
 
     for row in sorted(evidence.rows, key=lambda row: row["QUERY_START_TIME"]):
         line = {key: row[key] and f"00000000-0000-0000-0000-{number(row[key]):012}" for key in _IDS}
-        line |= {key: row[key] for key in _KEPT}
+        line |= {key: row[key] for key in (*_KEPT, *_COUNTS)}
         line |= {key: row[key] and _disguised(json.loads(row[key]), run) for key in JSON_COLUMNS}
         line |= {f"{kind}_NAME": row.get(f"{kind}_NAME") and kind for kind in ("USER", "ROLE")}
         line["SESSION_ID"] = row["SESSION_ID"] and number(row["SESSION_ID"])

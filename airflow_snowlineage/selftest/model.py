@@ -63,6 +63,8 @@ class Run(Struct):
     """For the others, why not."""
     captured: dict[str, str] = {}
     """The state that capture gave each query ID, before any poll."""
+    replied: dict[str, str] = {}
+    """The row counts that capture took from each query's reply."""
 
 
 @dataclass

@@ -17,7 +17,7 @@ from airflow_snowlineage.errors import InputError, TransientError
 from airflow_snowlineage.history import sql
 from airflow_snowlineage.history.snowflake import Account, Session
 from airflow_snowlineage.selftest.assumptions import ASSUMPTIONS, OUT_OF_REACH
-from airflow_snowlineage.selftest.evidence import captured_states, gather
+from airflow_snowlineage.selftest.evidence import captured_counts, captured_states, gather
 from airflow_snowlineage.selftest.model import Evidence, Result, Run, Verdict, judge
 from airflow_snowlineage.selftest.script import drop_schemas, run_script
 from airflow_snowlineage.settings import SELFTEST_PREFIX, Settings
@@ -65,6 +65,7 @@ class Selftest:
             with self._store() as store:
                 run_script(run, self.writer, self.reader, self._settings(), lambda: self._save(run))
                 run.captured = captured_states(store)
+                run.replied = captured_counts(store)
             run.ended_at = datetime.now(UTC)
         finally:
             self._drop(run)

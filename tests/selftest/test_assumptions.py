@@ -126,6 +126,10 @@ BREAKS = {
     "refills": in_columns(IS_OVERWRITE=False),
     "delete": in_columns(OBJECTS_MODIFIED="[]"),
     "load": in_outcomes(may_have_no_row=True),
+    "counts": in_columns(ROWS_DELETED=0),
+    "reply_counts": lambda evidence, ids: evidence.run.replied.pop(
+        evidence.run.sent["counts"][-1].query_id
+    ),
     "no_op": in_outcomes(may_have_no_row=False),
     "failure": a_row_for_the_failure,
     "transactions": in_outcomes(transaction=None),
