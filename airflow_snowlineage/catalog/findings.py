@@ -15,6 +15,7 @@ from airflow_snowlineage.catalog.graph import to_writer
 from airflow_snowlineage.catalog.table_writes import Run, TablePast
 from airflow_snowlineage.catalog.usual import DAY, FEWEST, Series, overdue_since, usual_gap
 from airflow_snowlineage.catalog.words import counted, listed
+from airflow_snowlineage.lineage.accesses import reader_of
 from airflow_snowlineage.lineage.model import Basis, Dataset, name_of, spell_parts
 from airflow_snowlineage.lineage.rewrite import sources_of
 from airflow_snowlineage.lineage.usage import Reader
@@ -83,7 +84,10 @@ class TableCheck:
                 query.started_at, query.ended_at, to_writer(writer), None, (query.query_id,)
             )
             when = self._time(shown.at)
-            text = f"was not written: a statement of {task_name(shown.writer)} failed at {when}"
+            latest = self.past.runs[-1]
+            is_empty = latest.rebuilds and not latest.flows and latest.who == reader_of(writer)
+            harm = "was emptied and not refilled" if is_empty else "was not written"
+            text = f"{harm}: a statement of {task_name(shown.writer)} failed at {when}"
             yield self._finding(FindingKind.FAILED, shown.at, text, shown)
         for run in self.judged:
             # Someone who has written it on other days is only an infrequent writer.

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
@@ -30,6 +30,8 @@ _TAKES = (How.RENAMED_FROM, How.SWAP)
 _UNDONE = (QueryState.FAILED, QueryState.ROLLED_BACK)
 _PAUSE, _LONGEST = timedelta(minutes=5), timedelta(hours=1)
 """Outside Airflow, a user's statements are one write until they pause, or for this long."""
+_MODELS = 5
+"""How many of a task's last attempts are searched for one that shows all that it does."""
 
 
 @dataclass
@@ -44,6 +46,8 @@ class Run:
     presumed: bool = False
     flows: list[Flow] = field(default_factory=list)
     query_ids: list[str] = field(default_factory=list)
+    tries: Counter[tuple[int, int | None]] = field(default_factory=Counter)
+    """The rows of each try, by map index and attempt."""
 
     @property
     def who(self) -> Reader:
@@ -93,6 +97,10 @@ class PastReader:
         presumed, failures = self._since_recorded(stored)
         every = sorted((*stored, *presumed), key=lambda one: one.statement.moment)
         runs = _runs(table, every, builds, {one.statement.query_id for one in presumed})
+        rebuilt = max(
+            (run.began for run in runs if run.rebuilds and run.flows), default=self._since
+        )
+        failures = [(writer, query) for writer, query in failures if query.started_at > rebuilt]
         return TablePast(runs, failures, {table, *builds.values()})
 
     def _accesses(self, names: Collection[Dataset]) -> list[Access]:
@@ -109,25 +117,37 @@ class PastReader:
         by_attempt: dict[int, list[Stored]] = defaultdict(list)
         for one in stored:
             by_attempt[one.attempt_id or 0].append(one)
-        last = {(o.writer.dag_id, o.writer.task_id): o.attempt_id for o in stored if o.attempt_id}
+        by_task: dict[tuple[str, str], list[int]] = defaultdict(list)
+        for attempt_id, (first, *_) in by_attempt.items():
+            if attempt_id:
+                by_task[first.writer.dag_id, first.writer.task_id].append(attempt_id)
         presumed: list[Stored] = []
         failures = []
-        for (dag_id, task_id), attempt_id in last.items():
+        for (dag_id, task_id), ids in by_task.items():
+            attempt_id = next(filter(self._is_whole, reversed(ids[-_MODELS:])), ids[-1])
             model = by_attempt[attempt_id]
             began = model[0].statement.moment[0]
             later = attempts_since(self._view.conn, dag_id, task_id, began - _LONGEST)
             for attempt in (
-                own for own in later if own.id not in by_attempt and own.started_at > began
+                own for own in later if own.id != attempt_id and own.started_at > began
             ):
-                presumed += self._presumed(attempt, attempt_id, model)
+                own = by_attempt[attempt.id]
+                came = {one.shape_id for one in own}
+                guessed = self._presumed(attempt, attempt_id, model)
+                more = [one for one in guessed if one.statement.counts or one.shape_id not in came]
+                presumed += more
+                by_attempt[attempt.id] = sorted((*own, *more), key=lambda one: one.statement.moment)
             failed = (
                 [q for q in self._queries_of(later[-1].id) if q.state in _UNDONE] if later else []
             )
-            ran = [one for one in (*model, *presumed) if later and one.attempt_id == later[-1].id]
             # A task that fails after it has filled the table has done the table no harm.
-            if failed and (not ran or _only_empties(ran[-1])):
+            if failed and not _has_filled(by_attempt[later[-1].id], model):
                 failures.append((replace(model[0].writer, run_id=later[-1].key.run_id), failed[0]))
         return presumed, failures
+
+    def _is_whole(self, attempt_id: int) -> bool:
+        """Whether none of its statements has failed, or has a row still to come."""
+        return not any(q.state in (*_UNDONE, *WAITING) for q in self._queries_of(attempt_id))
 
     def _presumed(
         self, attempt: Attempt, model_id: int, model: Sequence[Stored]
@@ -162,9 +182,16 @@ class PastReader:
         return self._queries[attempt_id]
 
 
-def _only_empties(one: Stored) -> bool:
-    shape = one.statement.shape
-    return not (shape.ddl and shape.ddl.other) and not any(map(_has_rows, _flows_with_rows(one)))
+def _has_filled(ran: Sequence[Stored], model: Sequence[Stored]) -> bool:
+    """A task that ends with a swap or a rename has filled the table only once that has run."""
+    if _moves(model[-1]) or (ran and _moves(ran[-1])):
+        return any(map(_moves, ran))
+    return bool(ran) and any(map(_has_rows, _flows_with_rows(ran[-1])))
+
+
+def _moves(one: Stored) -> bool:
+    ddl = one.statement.shape.ddl
+    return bool(ddl and ddl.other)
 
 
 def _flows_with_rows(one: Stored) -> Iterator[Flow]:
@@ -216,11 +243,22 @@ def _goes_on(run: Run, one: Stored) -> bool:
     return at - run.ended <= _PAUSE and at - run.began <= _LONGEST
 
 
+def _count_once(run: Run, one: Stored, counts: Counts) -> None:
+    """What a retry deletes or updates is taken to be what the earlier tries wrote."""
+    index, redone = one.writer.map_index, counts.deleted + counts.updated
+    for key, rows in run.tries.items():
+        if key[0] == index and key[1] != one.attempt_id and run.rows is not None:
+            taken = min(rows, redone)
+            run.tries[key], run.rows, redone = rows - taken, run.rows - taken, redone - taken
+    run.tries[index, one.attempt_id] += counts.inserted + counts.updated
+
+
 def _add(run: Run, one: Stored, flow: Flow, is_presumed: bool) -> None:
     statement, shape = one.statement, one.statement.shape
     at, counts = statement.moment[0], statement.counts
     if shape.replaces(flow.target) or (shape.may_empty and not shape.changes_rows):
         run.rows, run.flows, run.rebuilds, run.began, run.writer = 0, [], True, at, one.writer
+        run.tries.clear()
     run.ended = at + timedelta(milliseconds=statement.milliseconds)
     run.presumed |= is_presumed
     run.query_ids.append(statement.query_id)
@@ -229,6 +267,8 @@ def _add(run: Run, one: Stored, flow: Flow, is_presumed: bool) -> None:
         # A DELETE before an INSERT only makes room for it, and counts only if it stands alone.
         if _has_rows(flow) and run.flows and not any(map(_has_rows, run.flows)):
             run.rows = 0
+        if counts:
+            _count_once(run, one, counts)
         if _has_rows(flow) or not any(map(_has_rows, run.flows)):
             changed = counts and (
                 counts.inserted + counts.updated if _has_rows(flow) else counts.deleted

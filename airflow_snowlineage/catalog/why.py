@@ -53,6 +53,8 @@ def why(
     pasts = ((t, reader.of(t)) for t in sorted(parents) if t.space is Space.RELATION)
     checks = {t: TableCheck(t, past, since or now - DAY, now) for t, past in pasts if past.runs}
     findings = list(_findings(view, account, checks, parents, now, may_read_sql))
+    found = {own.table for own in findings}
+    findings = _without_builds(findings)
     if not name:
         findings = [own for own in findings if own.at >= (since or now - _RECENT)]
 
@@ -61,7 +63,6 @@ def why(
         Cause(cause, follows, _dashboards(record, (cause, *follows), parents), _fix(cause))
         for cause, follows in _by_cause(findings, parents)
     )
-    found = {own.table for own in findings}
     not_known = tuple(t for t, check in checks.items() if t not in found and not check.is_known)
     if causes:
         verdict = WhyVerdict.FINDING
@@ -148,6 +149,12 @@ def _findings(
         yield from check.of_rows()
 
 
+def _without_builds(findings: Sequence[Finding]) -> list[Finding]:
+    """A write to a build table is told once, of the table whose name the build then took."""
+    swapped = {(own.kind, own.write.query_ids[:-1]) for own in findings}
+    return [own for own in findings if (own.kind, own.write.query_ids) not in swapped]
+
+
 def _by_cause(
     findings: Sequence[Finding], parents: _Parents
 ) -> list[tuple[Finding, tuple[Finding, ...]]]:
@@ -214,5 +221,5 @@ def _fix(cause: Finding) -> str:
         case FindingKind.CHANGED_SOURCES | FindingKind.CHANGED_FORMULA:
             return f"If that was a mistake, once {writer} is mended: {command} --rebuild"
         case FindingKind.FAILED | FindingKind.MISSING:
-            return f"Once {writer} has run: {command}"
-    return f"Once the table is fixed: {command}"
+            return f"Once {writer} has succeeded: {command}"
+    return f"Once {name_of(cause.table)} has the right rows: {command}"
