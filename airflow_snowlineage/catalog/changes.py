@@ -326,7 +326,8 @@ def change_impact(
         kinds = {name.dataset: production.kinds.get(name.dataset, unlisted) for name in names}
         gaps = find_gaps(record, settings, kinds, names)
         unknown += explain(gap for gap in gaps if gap.kind is not GapKind.LOST_TAGS)
-    altered, doubts = _with_reach(production, record, _alterations(change, writes), limit, settings)
+    alterations = _alterations(change, writes, found)
+    altered, doubts = _with_reach(production, record, alterations, limit, settings)
     unknown = list(dict.fromkeys((*unknown, *doubts)))
     failing = (*change.failing, *found.failing, *_stale_streams(change, writes, production))
     readers = by_reader({*readers, *(reading for own in altered for reading in own.readers)})
@@ -361,11 +362,17 @@ def change_impact(
     )
 
 
-def _alterations(change: Change, recorded: Iterable[RecordedWrite]) -> list[Alteration]:
+def _alterations(
+    change: Change, recorded: Iterable[RecordedWrite], found: Breaks
+) -> list[Alteration]:
     """A table that production rebuilds anyway is empty only until then."""
     rebuilt = {own.target for own in recorded if own.writer and own.rebuilds and own.recurs}
     emptied = (replace(own, breaks=own.column.dataset not in rebuilt) for own in change.emptied)
-    return [*change.alterations, *emptied]
+    removed = {own.column for own in found.removals}
+    return [
+        *(own for own in change.alterations if own.breaks or own.column not in removed),
+        *emptied,
+    ]
 
 
 def _stale_streams(

@@ -35,6 +35,13 @@ def compared(new: Replay, old: Replay | None, warehouse: Warehouse) -> Change:
     retyped = {own.column for own in alterations if own.breaks}
     alterations = [own for own in alterations if own.breaks or own.column not in retyped]
     doubts = _new_doubts(new, old) if old else change.not_understood
+    for table, effects in () if doubts else old_effects.items():
+        # A view outlives its file, and a rebuild that stops is judged as a removal.
+        is_left = table in warehouse.schemas and new.columns(table) and not new.effects.get(table)
+        if is_left and effects and not any(own.rebuilds for own in effects):
+            how, place = "is no longer written by this statement", effects[-1].place
+            names = _written(effects, new.columns(table))
+            alterations += (Alteration(Column(table, name), how, place) for name in names)
     refused = {note.text for note in former.failing}
     return replace(
         change,
@@ -87,6 +94,8 @@ def _retyped(
         if kind and value.type and kind != value.type and not is_same:
             how = f"changes from {kind} to {value.type}"
             yield Alteration(Column(table, name), how, effect.place, breaks=True)
+        elif former and declared and effect.relation.rows == declared.relation.rows and not is_same:
+            yield Alteration(Column(table, name), _arrow(former, value), effect.place)
 
 
 def _typed(effects: Sequence[Effect]) -> dict[str, tuple[Value, Effect]]:
@@ -106,6 +115,9 @@ def _altered(
     old = combined([own.relation for own in earlier], columns)
     for (name, value), (_, former) in zip(new.columns, old.columns, strict=True):
         if value.key != former.key:
+            text = value.text(with_tables=True)
+            if new.rows != old.rows and "…" not in text and text == former.text(with_tables=True):
+                continue  # The formula is as it was, and the change of rows is told below.
             at = next((e.place for e in reversed(effects) if name in e.relation.names), place)
             yield Alteration(Column(table, name), _arrow(former, value), at)
     if new.rows != old.rows:

@@ -26,6 +26,8 @@ class DagFile(NamedTuple):
     """The DAG and task IDs, if the file spells out just one DAG's ID."""
     sql_files: frozenset[str] = frozenset()
     is_broken: bool = False
+    parameters: frozenset[tuple[str, str]] = frozenset()
+    """The name and the code of each value that it gives to templates."""
 
 
 def read_dag_file(source: str) -> DagFile:
@@ -36,9 +38,9 @@ def read_dag_file(source: str) -> DagFile:
     assigned = [node for node in ast.walk(tree) if isinstance(node, ast.Assign)]
     names = [ast.unparse(node.targets[0]) for node in assigned]
     constants = {
-        name: node.value.value
+        name: str(node.value.value)
         for name, node in zip(names, assigned, strict=True)
-        if isinstance(node.value, ast.Constant) and isinstance(node.value.value, str)
+        if isinstance(node.value, ast.Constant) and isinstance(node.value.value, str | int | float)
         if names.count(name) == 1
     }
     strings = sorted(_strings(tree, constants))
@@ -49,7 +51,22 @@ def read_dag_file(source: str) -> DagFile:
     dag_ids, task_ids = (set(_arguments(tree, name)) for name in ("dag_id", "task_id"))
     tasks = {(dag, task) for dag in dag_ids for task in task_ids if len(dag_ids) == 1}
     files = {text for _, text in strings if re.fullmatch(r"\S+\.sql", text)}
-    return DagFile(script, frozenset(tasks), frozenset(files))
+    return DagFile(
+        script,
+        frozenset(tasks),
+        frozenset(files),
+        parameters=frozenset(_parameters(tree, constants)),
+    )
+
+
+def _parameters(tree: ast.AST, constants: Mapping[str, str]) -> Iterator[tuple[str, str]]:
+    for node in ast.walk(tree):
+        if isinstance(node, ast.keyword) and node.arg in ("params", "parameters"):
+            pairs = [(node.arg, ast.unparse(node.value))]
+            if isinstance(node.value, ast.Dict):
+                items = zip(node.value.keys, node.value.values, strict=True)
+                pairs = [(ast.unparse(k) if k else node.arg, ast.unparse(v)) for k, v in items]
+            yield from ((name, constants.get(code, code)) for name, code in pairs)
 
 
 def _strings(node: ast.AST, constants: Mapping[str, str]) -> Iterator[tuple[int, str]]:

@@ -25,9 +25,11 @@ from airflow_snowlineage.changes.model import (
 )
 from airflow_snowlineage.changes.names import Renaming, Warehouse
 from airflow_snowlineage.changes.replay import Replay
+from airflow_snowlineage.changes.scripts import canonical, statements
 from airflow_snowlineage.errors import InputError, NotUnderstood
 from airflow_snowlineage.exports.text import read_text
 from airflow_snowlineage.lineage.model import (
+    WHOLE,
     Column,
     Dataset,
     printable,
@@ -49,6 +51,8 @@ _BY_QUERY = {
     "interactive_table",
 }
 _MAY_REMOVE = re.compile(r"(?i)(?<![a-z])(?:drop|rename|swap|replace\s+(?:table|view))(?![a-z])")
+_WRITES = re.compile(r"(?i)\b(?:insert|update|delete|merge|truncate)\s")
+_INCREMENTAL = re.compile(r"(?s)is_incremental\(\)[^%]*%\}(.*?)\{%-?\s*endif")
 _COMPILING = {"compile", "build", "run", "generate"}
 
 
@@ -71,6 +75,9 @@ class _Config(Struct):
     on_schema_change: str | None = None
     full_refresh: bool | None = None
     row_access_policy: str | None = None
+    incremental_strategy: Any = None
+    incremental_predicates: Any = None
+    merge_exclude_columns: Any = None
 
 
 class _Parents(Struct):
@@ -86,10 +93,16 @@ class _Node(Struct):
     relation_name: str | None = None
     compiled_code: str | None = None
     raw_code: str = ""
+    checksum: dict[str, str] = {}
+
+
+class _Macro(Struct):
+    macro_sql: str = ""
 
 
 class _Manifest(Struct):
     nodes: dict[str, _Node]
+    macros: dict[str, _Macro] = {}
 
 
 class _Result(Struct):
@@ -112,9 +125,13 @@ class Project:
     """
 
     def __init__(self, target: Path, base: Path | None = None) -> None:
-        self._former = _decode(base / "manifest.json", _Manifest).nodes if base else None
+        former = _decode(base / "manifest.json", _Manifest) if base else None
+        self._former = former.nodes if former else None
         self._folder = target.resolve().parent
-        self.nodes = _decode(target / "manifest.json", _Manifest).nodes
+        manifest = _decode(target / "manifest.json", _Manifest)
+        self.nodes = manifest.nodes
+        macros = former.macros.items() if former else ()
+        self._macros_differ = any(manifest.macros.get(id_, own) != own for id_, own in macros)
         self.selected = {id_ for id_, node in self.nodes.items() if node.compiled_code is not None}
         if not self.selected or (target / "run_results.json").exists():
             ran = _decode(target / "run_results.json", _RunResults)
@@ -142,11 +159,28 @@ class Project:
                 replay.drop(dataset, f"no longer built by {id_}{moved}")
 
         # A node that is as it was needs reading only if a table that it reads has other columns.
-        played, unchanged = set(), set()
+        played, unchanged, edited = set(), set(), set[str]()
+        others: list[Alteration] = []
         reshaped = {id_ for id_, at in targets.items() if at != old_targets.get(id_)}
         for id_ in self._in_order():
             node, target, earlier = self.nodes[id_], targets.get(id_), (self._former or {}).get(id_)
             is_same = earlier is not None and id_ not in reshaped and _is_same(node, earlier)
+            if earlier and earlier.compiled_code is None:  # Its text is not all of its SQL.
+                is_same &= not self._macros_differ and edited.isdisjoint(node.depends_on.nodes)
+            if not is_same and node.config.materialized == "ephemeral":
+                edited.add(id_)
+            if earlier and target and target in before:
+                others += (
+                    (
+                        Alteration(
+                            Column(target, WHOLE), f"its rows change with its {what}", _place(node)
+                        )
+                        for what, own in _beyond_the_query(node).items()
+                        if own != _beyond_the_query(earlier)[what]
+                    )
+                    if node != earlier
+                    else ()
+                )
             if is_same and reshaped.isdisjoint(node.depends_on.nodes):
                 continue
             played.add(id_)
@@ -163,7 +197,7 @@ class Project:
         nodes = {at: self.nodes[id_] for id_, at in targets.items()}
         return replace(
             change,
-            alterations=tuple(_placed(own, nodes) for own in change.alterations),
+            alterations=tuple(_placed(own, nodes) for own in (*change.alterations, *others)),
             dbt_nodes={id_: id_ in played for id_ in self.nodes},
             unchanged=frozenset(unchanged),
             former_writes=(),
@@ -275,6 +309,23 @@ def _is_same(node: _Node, earlier: _Node) -> bool:
     if earlier.compiled_code is None:
         return bool(node.raw_code) and node.raw_code == earlier.raw_code
     return node.compiled_code == earlier.compiled_code
+
+
+def _beyond_the_query(node: _Node) -> dict[str, object]:
+    """Return what decides a table's rows, and may be missing from its compiled SQL."""
+    config = node.config
+    branches = ";".join(_INCREMENTAL.findall(node.raw_code))
+    hooks = (hook.sql for hook in (*config.pre_hook, *config.post_hook))
+    return {
+        "seed file": node.resource_type == "seed" and node.checksum,
+        "is_incremental() block": [canonical(sql) for _, sql in statements(branches)],
+        "hooks": [canonical(sql) for sql in hooks if _WRITES.search(sql)],
+        "way of merging": (
+            *(config.materialized == "incremental", config.unique_key),
+            *(config.incremental_strategy, config.incremental_predicates),
+            *(config.merge_update_columns, config.merge_exclude_columns),
+        ),
+    }
 
 
 def _place(node: _Node, word: str = "select") -> Place:

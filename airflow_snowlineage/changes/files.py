@@ -135,4 +135,10 @@ def _with_dags(
         for name in sorted(own.sql_files - named)
         if not deleted and PurePath(name).name not in judged
     )
+    for path in sorted(new.keys() & old.keys()):
+        now, then = new[path].parameters, old[path].parameters
+        notes += (
+            Note(Place(path), f"it gives its SQL another value for {name}.")
+            for name in sorted(dict(now - then).keys() & dict(then - now).keys())
+        )
     return replace(change, deleted_tasks=deleted, not_understood=(*change.not_understood, *notes))

@@ -77,6 +77,9 @@ _KEEPS_COLUMNS = re.compile(
     r"|search optimization|row access policy|all row access policies|data metric function)\b",
     re.IGNORECASE,
 )
+_SETTING = re.compile(
+    r"(?is)set ?(?P<names>[^=]+)=.*|alter session .*(?:timezone|timestamp_type|week_|_format\b).*"
+)
 _VIEW = re.compile(
     r"create(?: (?:or|replace|alter|secure|local|global|recursive|materialized"
     r"|(?P<temporary>temp|temporary|volatile)))* "
@@ -106,6 +109,10 @@ class Effect(NamedTuple):
     rebuilds: bool = False
     """It makes the table anew, so its columns have the types of its values."""
     only_updates: bool = False
+
+    def under(self, settings: tuple[str, ...]) -> Effect:
+        rows = hash((self.relation.rows, settings))
+        return self._replace(relation=self.relation._replace(rows=rows))
 
 
 class Replay:
@@ -139,9 +146,16 @@ class Replay:
 
     def script(self, path: str, text: str) -> None:
         self._current, self._temporary = self._start, {}
+        settings: list[re.Match[str]] = []
         for line, statement in scripts.statements(text):
+            earlier = {id(own): own for every in self.effects.values() if settings for own in every}
             with self.at(Place(path, line), statement):
                 self._run(scripts.with_plain_names(statement))
+            if setting := _SETTING.fullmatch(statement):
+                settings.append(setting)
+            elif bearing := _settings_for(statement, settings):
+                for every in self.effects.values():
+                    every[:] = (own if id(own) in earlier else own.under(bearing) for own in every)
         for dataset in self._temporary:
             self._writes.pop((path, dataset), None)
             self.effects.pop(dataset, None)
@@ -349,7 +363,12 @@ class Replay:
         for to, (columns, _) in moved.items():
             if not columns and self._before.get(to):
                 raise NotUnderstood(f"the columns of what becomes {spell(to)} are not known")
-        effects = {to: self.effects.get(at) for at, to in moves.items()}
+        effects = {
+            to: self.effects.get(at)
+            or [Effect(self._place, self._relation(at))]
+            * (to in self._before and at in self._before)
+            for at, to in moves.items()
+        }
         for at, to in moves.items():
             self._origins[to] |= {at, *self._origins[at]}
             self.drop(at, f"renamed to {spell(to)}", to)
@@ -417,8 +436,7 @@ class Replay:
             raise NotUnderstood(f"the columns of {spell(target)} cannot be told")
         # A declared type wins over that of whatever fills the column.
         if typed := [own for own in declared if own.args.get("kind")]:
-            kinds_of = ((own.name, type_kind(own.args["kind"].this.name)) for own in typed)
-            columns = tuple((name, Value(frozenset(), hash(k), k)) for name, k in kinds_of)
+            columns = tuple((own.name, _declared(own.args["kind"])) for own in typed)
             self.declared[target] = Effect(self._place, Relation(columns, 0), rebuilds=True)
 
     def _build(
@@ -619,6 +637,22 @@ class Replay:
         if len(name) == 3:
             return [Dataset(name)]
         return [dataset for dataset in self._tables if dataset.parts[: len(name)] == name]
+
+
+def _declared(data_type: Node) -> Value:
+    kind = type_kind(data_type.this.name)
+    # Text that is too long is refused, but a number or a time is rounded to fit its type.
+    return Value(frozenset(), hash(kind if kind == "text" else data_type), kind, node=data_type)
+
+
+def _settings_for(statement: str, settings: Sequence[re.Match[str]]) -> tuple[str, ...]:
+    """Return the earlier SET and ALTER SESSION statements that may bear on what it writes."""
+    wanted, found = set(re.findall(r"\$(\w+)", statement.upper())), []
+    for own in reversed(settings):
+        if not own["names"] or wanted.intersection(re.findall(r"\w+", own["names"].upper())):
+            wanted.update(re.findall(r"\$(\w+)", own[0].upper()))
+            found.append(scripts.canonical(own[0]))
+    return tuple(found)
 
 
 def _is_misspelt(typed: Column, known: Column) -> bool:

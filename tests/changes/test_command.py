@@ -1,5 +1,6 @@
 """From a small production, through its snapshot, to the verdict and the comment."""
 
+import json
 import os
 import re
 import sqlite3
@@ -152,6 +153,66 @@ def test_deleted_sql_stops_writing(snapshot, files, verdict, removed, former, sc
         Path("0.sql").unlink()
     answer = impact(snapshot, "--base", "base", *arguments)
     assert (answer["verdict"], [each["name"] for each in answer["removed"]]) == (verdict, removed)
+
+
+def test_other_values_fail_the_command_only_if_asked(snapshot, files):
+    arguments = ["--base", "base", *files(LOAD.replace(" / 100", ""))]
+    Path("base").mkdir()
+    Path("base/0.sql").write_text(LOAD)
+    said = snowlineage("impact", "--store", snapshot, "--to", "json", *arguments)
+    answer = json.loads(said.stdout)
+    (altered,) = answer["altered"]
+    assert (answer["verdict"], altered["how"]) == ("values_change", "cents / 100 → cents")
+    assert altered["reaches"] == ["D.S.REPORT.TOTAL"]
+    assert [reader["label"] for reader in altered["readers"]] == ["Metabase dashboard 1"]
+    assert comment(snapshot, ["--fail-on", "values", *arguments]).stdout.startswith("### Values")
+
+
+def test_with_no_base_it_says_that_values_were_not_compared(snapshot, files):
+    assert "Values were not compared" in comment(snapshot, files(LOAD), status=0).stdout
+
+
+def test_a_variable_fills_a_templated_name(snapshot, files):
+    arguments = files("drop table {{ params.db }}.s.totals")
+    assert impact(snapshot, *arguments)["verdict"] == "unknown"
+    assert impact(snapshot, "--var", "params.db=d", *arguments)["verdict"] == "used"
+
+
+def test_a_task_that_is_deleted_in_python_stops_writing(snapshot, files):
+    dag = 'with DAG("shop"):\n    Run(task_id="load")\n'
+    Path("base").mkdir()
+    Path("base/dag.py").write_text(f'{dag}    Run(task_id="report")\n')
+    Path("dag.py").write_text(dag)
+    answer = impact(snapshot, "--base", "base", "--sql", "dag.py")
+    assert (answer["verdict"], answer["removed"][0]["name"]) == ("used", "D.S.REPORT")
+
+
+def test_what_hangs_on_a_table_fails_with_it(tmp_path, files):
+    set_up = [
+        "create table t (a int); create view every as select * from t",
+        "create table u (a int); create stream news on table u; create table log (a int)",
+        "insert into u values (1)",
+    ]
+    with Sandbox() as sandbox:
+        execute(sandbox, set_up, **LOGIN)
+        task = run_task(sandbox, "shop", "log", ["insert into log select a from news"], **LOGIN)
+        store = collect(sandbox, tmp_path / "store.db", [task])
+    answer = impact(store, *files("alter table t add b int", "create or replace table u (a int)"))
+    assert answer["verdict"] == "used"
+    assert [each["why"] for each in answer["failing"]] == [
+        "D.S.T gains a column, and D.S.EVERY selects * from it.",
+        "it replaces D.S.U, so the stream D.S.NEWS goes stale.",
+    ]
+
+
+def test_an_unreadable_view_bears_only_on_what_it_names(tmp_path, files):
+    set_up = ["create table t (a int); create table u (a int)"]
+    set_up += ["create view v as select a from identifier('t')"]
+    with Sandbox() as sandbox:
+        execute(sandbox, set_up, **LOGIN)
+        store = collect(sandbox, tmp_path / "store.db", [])
+    assert impact(store, *files("drop table u"))["verdict"] == "no_use_seen"
+    assert impact(store, *files("drop table t"))["verdict"] != "no_use_seen"
 
 
 def test_a_backfill_by_hand_does_not_keep_a_column_filled(tmp_path, files):

@@ -113,3 +113,55 @@ def test_with_no_labels_only_the_base_shows_a_deleted_model(change_of, base, rem
     change = change_of(built_by=dict.fromkeys((TABLE, OTHER), Reader(role="PROD")), base=base)
     assert gone(change) == removed
     assert ["Give --base" in note.text for note in change.not_understood] == [True] * (not base)
+
+
+@pytest.mark.parametrize(
+    ("mode", "select", "outcome"),
+    [
+        (None, "1 as a", "fails"),
+        ("ignore", "1 as a, 2 as b, 3 as c", ""),
+        ("fail", "1 as a, 2 as b, 3 as c", "fails"),
+        ("append_new_columns", "1 as a", "D.S.T.B is no longer filled"),
+        ("sync_all_columns", "1 as a", "D.S.T.B"),
+    ],
+)
+def test_an_incremental_model_follows_on_schema_change(change_of, mode, select, outcome):
+    config = {"materialized": "incremental", "on_schema_change": mode}
+    change = change_of(config, compiled_code=f"select {select}")
+    unfilled = [f"{spell(own.column)} {own.how}" for own in change.alterations]
+    assert " ".join(["fails"] * len(change.failing) + unfilled + gone(change)) == outcome
+
+
+MODEL = {
+    "resource_type": "model",
+    "original_file_path": "t.sql",
+    "relation_name": "d.s.t",
+    "raw_code": "select\n1 as a,\n2 as b\n{% if is_incremental() %} where 1 > 0 {% endif %}",
+    "compiled_code": "select 1 as a, 2 as b",
+    "config": {"materialized": "incremental"},
+}
+
+
+@pytest.mark.parametrize(
+    ("former", "macro", "altered"),
+    [
+        ({}, "", []),
+        ({"compiled_code": "select 1 as a, 3 as b"}, "", ["D.S.T.B t.sql:3"]),
+        ({"raw_code": MODEL["raw_code"].replace(">", "<")}, "", ["D.S.T t.sql:1"]),
+        ({"config": {"materialized": "incremental", "unique_key": "a"}}, "", ["D.S.T t.sql:1"]),
+        ({"compiled_code": None}, "", []),
+        ({"compiled_code": None}, "other text", ["D.S.T t.sql:1"]),
+    ],
+)
+def test_a_model_is_compared_with_its_base(tmp_path, former, macro, altered):
+    for name, node, text in (("target", MODEL, ""), ("base", MODEL | former, macro)):
+        (tmp_path / name).mkdir()
+        manifest = {"nodes": {"model.p.t": node}, "macros": {"macro.p.m": {"macro_sql": text}}}
+        (tmp_path / name / "manifest.json").write_text(json.dumps(manifest))
+    change = Project(tmp_path / "target", tmp_path / "base").change(Warehouse(BEFORE), {})
+    assert [f"{spell(own.column)} {own.place}" for own in change.alterations] == altered
+
+
+def test_a_row_access_policy_still_names_its_column(change_of):
+    change = change_of({"row_access_policy": "d.s.p on (b)"}, compiled_code="select 1 as a")
+    assert [spell(column) for column, _, _ in change.still_used] == ["D.S.T.B"]

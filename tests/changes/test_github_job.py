@@ -114,6 +114,11 @@ def test_a_break_fails_the_job_and_gets_a_comment(pull_request):
     assert "`D.S.REPORT` is no longer written in `report.sql:1`" in body
 
 
+def test_sql_in_a_python_file_is_judged(pull_request):
+    assert pull_request.push({"dag.py": 'Run(sql="drop table d.s.totals")'}) == (1, 0)
+    assert "`D.S.TOTALS` is dropped in `dag.py:1`" in pull_request.bodies()[0]
+
+
 def test_later_pushes_update_our_comment_and_no_other(pull_request):
     before = [f"{MARKER}\n\nA copy by someone else.", *["A remark."] * 40, f"It quotes {MARKER}"]
     for body in before:

@@ -95,6 +95,10 @@ def test_a_rename_is_a_break_until_all_its_users_are_mended(project, judge):
 
 def test_a_model_that_was_not_compiled_is_judged_by_what_it_did_in_production(project, judge):
     project.edit("models/orders.sql", "amount,", "amount as total,")
+    (failing,) = judge("compile", "--select", "orders")["failing"]
+    assert "on_schema_change" in failing["why"] and failing["file"] == "models/orders.sql"
+
+    project.edit("models/orders.sql", "config(", "config(on_schema_change='sync_all_columns', ")
     answer = judge("compile", "--select", "orders")
     assert users(answer) == {"ORDERS.AMOUNT": {"SHOP.MARTS.REVENUE"}}
     assert [each["label"] for each in answer["readers"]] == ["Metabase dashboard 1"]

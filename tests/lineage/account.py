@@ -2,9 +2,12 @@
 
 from datetime import timedelta
 
+import sqlglot
+
 from airflow_snowlineage.lineage.views import Views
 from tests.lineage.history import START
 
+IS_OLD_SQLGLOT = int(sqlglot.__version__.split(".")[0]) < 30
 EARLIER = START - timedelta(days=1)
 LATER = START + timedelta(days=1)
 

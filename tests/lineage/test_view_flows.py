@@ -6,7 +6,8 @@ from airflow_snowlineage.formats.json import graph_document
 from airflow_snowlineage.formats.mermaid import to_mermaid
 from airflow_snowlineage.lineage.graph import build_graph, without_shortcuts
 from airflow_snowlineage.lineage.model import Dataset
-from tests.lineage.account import LATER, Account
+from airflow_snowlineage.lineage.sql.parsing import MAX_LENGTH
+from tests.lineage.account import IS_OLD_SQLGLOT, LATER, Account
 from tests.lineage.history import START, arrows, graph_of, rows_of, short, writes_of
 
 V = Dataset(("DB", "S", "V"))
@@ -35,7 +36,11 @@ def said(definition):
         ("select b x, d y from t join u z on t.a = z.a", "T.B>V.X, U.D>V.Y", "T.A U.A"),
         ("select b x, d y from t, u where u.a > 0", "T.B>V.X, U.D>V.Y", "U.A"),
         ("select b x, d y from t join u using (a)", "T.B>V.X, U.D>V.Y", "T.A U.A"),
-        ("select b x, d y from t natural join u", "T.B>V.X, U.D>V.Y", "T U"),
+        (
+            "select b x, d y from t natural join u",
+            "T.B>V.X, U.D>V.Y",
+            "T U" if IS_OLD_SQLGLOT else "T T.A U U.A",
+        ),
         ("select a x, b y from t where exists (select 1 from w)", "T.A>V.X, T.B>V.Y", "W"),
         (
             "with u as (select * from db.s.t), r as (select a x, b y, c from u) select x, y from r",
@@ -48,16 +53,17 @@ def said(definition):
             "SHARED.K>V.X, SHARED.L>V.Y",
             "SHARED.M",
         ),
+        ("select k x, a y from shared, t", "SHARED.K>V.X, T.A>V.Y", ""),
         # What is in doubt comes from whole objects.
         ("select a x, hash(*) y from t", "T.A>V.X, T>V.Y", ""),
-        ("select k x, a y from shared, t", "SHARED>V, T>V", ""),
-        ("select value x, b y from t, lateral flatten(input => a)", "T>V", ""),
-        ("select value x, b y from t, table(split_to_table(a, ','))", "T>V", ""),
-        ("select a x, b y from t except select a, d from u", "T>V, U>V", ""),
-        ("with t as (select a x, b y from t) select * from t", "T>V", ""),
+        ("select k x, 1 y from shared, other", "OTHER>V.X, SHARED>V.X", ""),
+        ("select value x, b y from t, lateral flatten(input => a)", "T.A>V.X, T.B>V.Y", ""),
+        ("select value x, b y from t, table(split_to_table(a, ','))", "T.A>V.X, T.B>V.Y", ""),
+        ("select a x, b y from t except select a, d from u", "T.A>V.X, T.B>V.Y", "U.A U.D"),
+        ("with t as (select a x, b y from t) select * from t", "T.A>V.X, T.B>V.Y", ""),
         (
             "with r as (select a, b from t union select b, a from r) select a x, b y from r",
-            "T>V",
+            "T.A>V.X, T.B>V.X, T.A>V.Y, T.B>V.Y",
             "",
         ),
         ("select * exclude (localtime) from t", "T>V", ""),
@@ -89,12 +95,90 @@ def test_a_text_that_may_hide_a_source_says_nothing(account, sql):
     [
         ("create view v (x, y comment 'c') as select a, b from t", "T.A>V.X, T.B>V.Y"),
         ("create view v as select a, b + 1 as y from t", "T.A>V.A, T.B>V.Y"),
-        ("create view v as select * from t", "T>V"),
+        ("create view v as select * from t", "T.A>V.A, T.B>V.B, T.C>V.C"),
     ],
 )
 def test_without_the_view_s_own_columns(account, sql, edges):
     account.view("V", "", sql)
     assert said(account.views().definition(V))[0] == edges
+
+
+@pytest.mark.parametrize(
+    ("sql", "x", "y"),
+    [
+        ("select f.value:k x, b y from t, lateral flatten(t.a) f", "T.A", "T.B"),
+        (
+            "select g.value x, f.index y from t, table(flatten(c)) f, table(flatten(f.value)) g",
+            "T.C",
+            "T.C",
+        ),
+        ("select * from t pivot (sum(b) for c in ('k')) p (x, y)", "T.A", "T.B"),
+        ("select c x, n y from t unpivot (n for label in (a, b))", "T.C", "T.A T.B"),
+        ("select label x, c y from t unpivot (n for label in (a, b))", "", "T.C"),
+        ("select * exclude b rename (a as x, c as y) from t", "T.A", "T.C"),
+        ("select * exclude a replace (a + b as c) from t", "T.B", "T.A T.B"),
+        ("select u.* exclude a, t.* exclude (a, b) from t, u", "U.D", "T.C"),
+        ("select a x, d y from t left join u using (a)", "T.A", "U.D"),
+        ("select a x, d y from t full join u using (a)", "T.A U.A", "U.D"),
+        ("select * exclude (b, c) from t join u using (a)", "T.A", "U.D"),
+        ("select b x, (select max(d) from u where u.a = t.a) y from t", "T.B", "U.D"),
+        ("select b + 1 x, x * c y from t", "T.B", "T.B T.C"),
+        ("select b x, transform(c, a -> a + 1) y from t", "T.B", "T.C"),
+        (
+            "with l as (select a, b from t), r as (select d, a from u) "
+            "select * from l union all select * from r",
+            "T.A U.D",
+            "T.B U.A",
+        ),
+        (
+            "with recursive r (x, y) as (select a, b from t union all select x, y + d from r, u) "
+            "select * from r",
+            "T.A",
+            "T.B U.D",
+        ),
+        (
+            "create recursive view v (x, y) as select a, 1 from t union all select d, y from v, u",
+            "T.A U.D",
+            "",
+        ),
+        (
+            "create view v (x with masking policy m, y comment 'as') as select b, a from t",
+            "T.B",
+            "T.A",
+        ),
+        (
+            "create view v with aggregation policy p entity key (a) as select b x, a y from t",
+            "T.B",
+            "T.A",
+        ),
+        (
+            "create view v with tag (k = 'v') copy grants as (select c x, a y from t); -- end",
+            "T.C",
+            "T.A",
+        ),
+    ],
+)
+def test_each_column_has_just_its_sources(account, sql, x, y):
+    account.view("V", "XY", sql)
+    edges = account.views().definition(V).flow.edges
+    found = [sorted(short(e.source) for e in edges if e.target.name == name) for name in "XY"]
+    assert found == [x.split(), y.split()]
+
+
+def test_a_star_with_ilike_is_right_or_in_doubt(account):
+    account.view("V", "X", "select * ilike 'b%' from t")
+    assert said(account.views().definition(V))[0] == ("T>V.X" if IS_OLD_SQLGLOT else "T.B>V.X")
+
+
+def test_an_unreadable_view_keeps_its_names_and_not_its_strings(account):
+    account.view("V", "X", "select x from table(mine('secret')), identifier('s.u')")
+    words = set(account.views().definition(V).notes.words)
+    assert "U" in words and words.isdisjoint({"SECRET", "T"})
+
+
+def test_a_view_past_the_size_limit_is_not_read(account):
+    account.view("V", "X", f"select a x from t where b = '{'x' * MAX_LENGTH}'")
+    assert said(account.views().definition(V)) == "?"
 
 
 def test_the_version_that_a_statement_made(account):

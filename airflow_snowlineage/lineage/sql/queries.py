@@ -42,7 +42,7 @@ _TABLE_FUNCTIONS = {
     "GENERATOR": (),
 }
 _PSEUDO_COLUMN = re.compile(r"NEXTVAL|LEVEL|METADATA\$.*")
-_UNREAD_CLAUSES = ("match", "connect")
+_UNREAD_CLAUSES = ("match", "connect", "windows")
 # Older versions lose columns when they expand a star with ILIKE, or one over UNION BY NAME.
 _IS_OLD = tuple(map(int, version("sqlglot").split(".")[:2])) < (30, 22)
 
@@ -219,6 +219,10 @@ class _Scope:
     results: dict[str, Value] = field(default_factory=dict)
     sides: set[str] = field(default_factory=set)
     """LEFT, RIGHT or FULL, for each outer join."""
+    padded: set[str] = field(default_factory=set)
+    """The sources that an outer join may fill with nulls."""
+    steps: int = 0
+    """How many clauses have chosen the rows that its windows see."""
 
 
 class _Reader:
@@ -254,7 +258,7 @@ class _Reader:
         if limit := node.args.get("limit"):
             ends = tuple(self._key(own, {}) for own in (limit, node.args.get("offset")))
             clause = Clause(ClauseKind.LIMIT, "LIMIT" + " by" * bool(keys), keys)
-            relation = _decided(relation, [clause], ends)
+            relation = _decided(relation, [clause], (ends, *(own.key for own in keys)))
         return relation
 
     def _cte(self, cte: Node, ctes: _Ctes, outer: _Scope | None) -> Relation:
@@ -303,8 +307,10 @@ class _Reader:
 
     def _select(self, node: Node, scope: _Scope) -> Relation:
         if any(map(node.args.get, _UNREAD_CLAUSES)):
-            raise NotUnderstood("MATCH_RECOGNIZE and CONNECT BY are not read")
+            raise NotUnderstood("MATCH_RECOGNIZE, CONNECT BY and WINDOW are not read")
         relation = self._from(node, scope)
+        earlier = (*_conjuncts(node, "where"), *_conjuncts(node, "having"))
+        scope.steps = len(relation.clauses) + len(earlier) + bool(node.args.get("group"))
         items = [item for item in node.expressions if not item.is_star]
         columns = tuple((item.alias_or_name, self.value(item, scope)) for item in items)
         scope.results = dict(columns)
@@ -350,11 +356,7 @@ class _Reader:
 
     def _conditions(self, node: Node, word: str, scope: _Scope) -> list[Clause]:
         """Return one for each side of an AND, so that their order does not matter."""
-        if not (clause := node.args.get(word)):
-            return []
-        condition = clause.this.unnest()
-        parts = condition.flatten() if isinstance(condition, exp.And) else [condition]
-        values = [self.value(part, scope) for part in parts]
+        values = [self.value(part, scope) for part in _conjuncts(node, word)]
         return [Clause(ClauseKind.FILTER, word.upper(), (value,)) for value in values]
 
     def _from(self, node: Node, scope: _Scope) -> Relation:
@@ -367,6 +369,7 @@ class _Reader:
 
     def _joined(self, relation: Relation, node: Node, scope: _Scope) -> Relation:
         for join in node.args.get("joins") or ():
+            left = set(scope.sources)
             other = self._source(join.this, scope)
             scope.sides.add(join.side)
             on = [join.args.get(key) for key in ("on", "match_condition")]
@@ -374,6 +377,8 @@ class _Reader:
             keys = tuple(self.value(own, scope) for own in on if own)
             for value in keys:
                 self.need(value)
+            scope.padded |= left if join.side in ("RIGHT", "FULL") else set()
+            scope.padded |= scope.sources.keys() - left if join.side in ("LEFT", "FULL") else set()
             words = " ".join(filter(None, (join.method, join.side, "JOIN", "ON" * bool(keys))))
             both = relation._replace(clauses=relation.clauses + other.clauses)
             relation = _decided(both, [Clause(ClauseKind.JOIN, words, keys)], other.rows)
@@ -436,7 +441,8 @@ class _Reader:
             [name] = (own.name for own in pivot.expressions)
             used = {own.name for own in listed}
             values = [self._named(own.name, scope) for own in listed]
-            label = Value(frozenset(), hash(tuple(own.name for own in listed)), "text")
+            labels = tuple(own.alias_or_name for own in choice.expressions)
+            label = Value(frozenset(), hash(labels), "text")
             new = [(choice.this.name, label), (name, either(values))]
         else:
             used = {own.name for own in pivot.find_all(exp.Column)}
@@ -445,7 +451,8 @@ class _Reader:
             names = [own.name for own in pivot.args.get("columns") or ()]
             if len(names) != len(listed) or pivot.find(exp.PivotAny, exp.Query):
                 raise NotUnderstood("the columns of a PIVOT depend on the data")
-            keys = (hash((total.key, self._key(own, {}))) for own in listed)
+            default = pivot.args.get("default_on_null")
+            keys = (hash((total.key, self._key([own, default], {}))) for own in listed)
             new = [(name, replace(total, key=key)) for name, key in zip(names, keys, strict=True)]
             values += (value for name, value in source.columns if name not in used)
         for value in values:
@@ -472,9 +479,10 @@ class _Reader:
         while isinstance(node, exp.Alias | exp.Paren):
             node = node.this
         parts: dict[int, Value] = {}
-        is_certain, size = True, 0
+        is_certain, has_window, size = True, False, 0
         for each in node.dfs(prune=lambda own: id(own) in parts):
             size += 1
+            has_window |= isinstance(each, exp.Window)
             if part := self._part(each, scope):
                 parts[id(each)] = part
             elif isinstance(each, exp.Star | exp.Parameter | exp.Columns):
@@ -483,6 +491,8 @@ class _Reader:
         if id(node) in parts and not isinstance(node, exp.Query):
             return parts[id(node)]
         key = self._key(node, parts)
+        if has_window:
+            key = hash((key, scope.steps))
         if not is_certain:  # It reads columns that it does not name.
             key = hash((key, *(v.key for own in scope.sources.values() for _, v in own.columns)))
         value = Value(
@@ -539,8 +549,9 @@ class _Reader:
             if len(found) == 1:
                 [(alias, value)] = found
                 # The same table twice, as in a self-join, is told apart by its place.
-                alike = [a for a, own in visible.sources.items() if own.rows == sources[alias].rows]
-                place = depth, alike.index(alias)
+                alike = [a for a, own in visible.sources.items() if _overlap(own, sources[alias])]
+                # COALESCE(x, 0) gives another result before an outer join than after it.
+                place = depth, alike.index(alias), alias in visible.padded and _hides_null(value)
                 return replace(value, key=hash((value.key, place))) if any(place) else value
             if found or unsure:
                 return Value(None, hash(name))
@@ -579,6 +590,33 @@ def _outwards(scope: _Scope | None) -> Iterator[_Scope]:
     while scope:
         yield scope
         scope = scope.outer
+
+
+def _conjuncts(node: Node, word: str) -> list[Node]:
+    if not (clause := node.args.get(word)):
+        return []
+    condition = clause.this.unnest()
+    return list(condition.flatten()) if isinstance(condition, exp.And) else [condition]
+
+
+def _overlap(one: Relation, other: Relation) -> bool:
+    tables = {own for own in one.clauses if own.kind is ClauseKind.TABLE}
+    return one is other or one.rows == other.rows or not tables.isdisjoint(other.clauses)
+
+
+_KEEP_NULL = (
+    *(exp.Add, exp.Sub, exp.Mul, exp.Div, exp.Neg, exp.Round, exp.Paren, exp.Literal),
+    *(exp.Cast, exp.DataType, exp.DataTypeParam, exp.Lower, exp.Upper, exp.Trim),
+    *(exp.Column, exp.Identifier),
+)
+
+
+def _hides_null(value: Value) -> bool:
+    """Return whether a formula may give something when all of its columns are null."""
+    if value.node is None or value.aggregates:
+        return False
+    is_plain = value.size < 100 and all(isinstance(own, _KEEP_NULL) for own in value.node.walk())
+    return not (is_plain and value.parts) or any(map(_hides_null, value.parts.values()))
 
 
 def _has_aggregate(node: Node) -> bool:

@@ -69,6 +69,10 @@ def read_dml(
             if condition := given.get(f"#{number} condition"):
                 clauses.append(Clause(ClauseKind.FILTER, "WHEN", (condition,)))
             rows.append(hash((own.verb, condition and condition.key)))
+            # With FIRST, ELSE or a shared WHEN, the other targets' conditions choose its rows too.
+            is_first = str(tree.args.get("kind")).upper() == "FIRST"
+            if isinstance(tree, exp.MultitableInserts) and (is_first or not condition):
+                rows += (v.key for n in range(number) if (v := given.get(f"#{n} condition")))
         columns = tuple((name, either(own)) for name, own in values.items())
         lists = [own.columns for _, own in own_assignments]
         listed = None if None in lists else frozenset(n for own in lists for n in own or ())
