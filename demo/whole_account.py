@@ -1,10 +1,11 @@
-"""What happens outside Airflow: a loader, a stack of views, a dashboard and a forgotten copy."""
+"""What happens outside Airflow: loaders, views, dashboards, a forgotten copy and a short load."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import shlex
+from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime, timedelta
-from itertools import product
+from typing import NamedTuple
 from uuid import uuid4
 
 from airflow_snowlineage.sandbox import Sandbox
@@ -32,6 +33,10 @@ COPY INTO @crm.reporting.newsletter FROM (SELECT email FROM crm.reporting.active
 _DASHBOARD = """\
 SELECT plan_code, members FROM crm.reporting.by_plan
 -- {"client":"Metabase","dashboardId":12}"""
+_SALES_DASHBOARD = """\
+SELECT COUNT(order_id), SUM(amount) FROM webshop.marts.orders
+-- {"client":"Metabase","dashboardId":7}"""
+_ORDERS_BY_WEEKDAY = (380, 390, 410, 400, 460, 240, 210)
 
 # Each with the exit status that its verdict should give.
 _QUESTIONS = {
@@ -39,49 +44,84 @@ _QUESTIONS = {
     "impact members_backup.email": 0,
     "unused": 0,
     "sensitive": 1,
+    'why "Metabase dashboard 7"': 1,
 }
+
+_Entry = dict[str, object]
+
+
+class _Statement(NamedTuple):
+    at: datetime
+    user: str
+    role: str
+    read: list[_Entry]
+    written: list[_Entry]
+    rows: int | None = None
+    text: str | None = None
 
 
 def show_whole_account(sandbox: Sandbox, airflow: LocalAirflow) -> None:
     sandbox.execute(_LOADER, database="CRM", schema="RAW", user="loader", role="loading")
     sandbox.execute(_ANALYST, user="analyst", role="reporting")
     sandbox.execute(*[_DASHBOARD] * 3, user="metabase", role="reporting")
-    _add_past_days(sandbox)
+    _record(sandbox, [*_past_of_members(), *_past_of_orders()])
     sandbox.set_lag(0)
 
     # With no lag left, yesterday is whole at any time of day.
     env = {"AIRFLOW__SNOWLINEAGE__COLLECT": "account", "AIRFLOW__SNOWLINEAGE__MAX_LAG": "0"}
     airflow.run("snowlineage", "backfill", "--since", f"{_DAYS + 1}d", env=env)
     for question, status in _QUESTIONS.items():
-        result = airflow.run("snowlineage", *question.split(), check=False)
+        result = airflow.run("snowlineage", *shlex.split(question), check=False)
         if result.returncode != status:
             raise ChildProcessError(f"{question} gave:\n{result.stdout}{result.stderr}")
         print(f"\n$ snowlineage {question}\n{result.stdout}", flush=True)
 
 
-def _add_past_days(sandbox: Sandbox) -> None:
+def _past_of_members() -> Iterator[_Statement]:
     """Each day the members were loaded and looked at, and a backup was made that no one read."""
     members, copied = "CRM.RAW.MEMBERS", ("MEMBER_ID", "EMAIL")
     loaded = _table(members, (*copied, "PLAN_CODE", "HAS_LEFT"))
     backup = _table("CRM.REPORTING.MEMBERS_BACKUP", copied, made_from=members)
-    jobs = (
-        ("LOADER", "LOADING", [], [loaded]),
-        ("ANALYST", "REPORTING", [_table(members, copied)], [backup]),
-        ("SUPPORT", "REPORTING", [_table(members, ["MEMBER_ID"])], []),
-    )
-    accesses, queries = [], []
-    for days, (user, role, read, written) in product(range(1, _DAYS + 1), jobs):
+    for days in range(1, _DAYS + 1):
         at = datetime.now(UTC) - timedelta(days=days)
+        yield _Statement(at, "LOADER", "LOADING", [], [loaded])
+        yield _Statement(at, "ANALYST", "REPORTING", [_table(members, copied)], [backup])
+        yield _Statement(at, "SUPPORT", "REPORTING", [_table(members, ["MEMBER_ID"])], [])
+
+
+def _past_of_orders() -> Iterator[_Statement]:
+    """Each night the orders were loaded, copied and shown. Last night only half of them came."""
+    columns = ("ORDER_ID", "AMOUNT")
+    raw = _table("WEBSHOP.RAW.ORDERS", columns)
+    mart = _table("WEBSHOP.MARTS.ORDERS", columns, made_from="WEBSHOP.RAW.ORDERS")
+    shown = _table("WEBSHOP.MARTS.ORDERS", columns)
+    step, now = timedelta(minutes=5), datetime.now(UTC)
+    last_night = now.replace(hour=2, minute=39, second=0, microsecond=0)
+    if last_night + 3 * step > now:
+        last_night -= timedelta(days=1)
+    for days in range(_DAYS):
+        at = last_night - timedelta(days=days)
+        usual = _ORDERS_BY_WEEKDAY[at.weekday()]
+        rows = usual + days * 5 % 13 - 6 if days else usual // 2
+        yield _Statement(at, "LOADER", "LOADING", [], [raw], rows)
+        yield _Statement(at + step, "DBT", "TRANSFORMING", [raw], [mart], rows * 99 // 100)
+        yield _Statement(at + 2 * step, "METABASE", "REPORTING", [shown], [], text=_SALES_DASHBOARD)
+
+
+def _record(sandbox: Sandbox, statements: Iterable[_Statement]) -> None:
+    accesses, queries = [], []
+    for at, user, role, read, written, rows, text in statements:
         who = {"query_id": str(uuid4()), "user_name": user}
         lists = {"direct_objects_accessed": read, "base_objects_accessed": read}
         accesses.append({**who, **lists, "query_start_time": at, "objects_modified": written})
         outcome = {"query_type": "INSERT" if written else "SELECT", "execution_status": "SUCCESS"}
-        queries.append({**who, **outcome, "role_name": role, "start_time": at, "end_time": at})
+        more = {"role_name": role, "query_text": text, "rows_inserted": rows}
+        queries.append({**who, **outcome, **more, "start_time": at, "end_time": at})
     sandbox.load_rows(accesses)
     sandbox.load_rows(queries, "QUERY_HISTORY")
 
 
-def _table(name: str, columns: Iterable[str], made_from: str = "") -> dict[str, object]:
+def _table(name: str, columns: Iterable[str], made_from: str = "") -> _Entry:
     """Return its entry in a row of ACCESS_HISTORY."""
 
     def column(own: str) -> dict[str, object]:

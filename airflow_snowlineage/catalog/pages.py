@@ -8,16 +8,17 @@ from __future__ import annotations
 
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from datetime import UTC, date, datetime, timedelta
 from itertools import islice
 from typing import NamedTuple
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
-from airflow_snowlineage.catalog.answers import Race, task_name
-from airflow_snowlineage.catalog.graph import VisibleGraph, writer_of
+from airflow_snowlineage.catalog.answers import Cause, FindingKind, Race, WhyVerdict
+from airflow_snowlineage.catalog.graph import VisibleGraph
 from airflow_snowlineage.catalog.impact import describe
 from airflow_snowlineage.catalog.order import check_order
 from airflow_snowlineage.catalog.output.json import (
@@ -30,21 +31,16 @@ from airflow_snowlineage.catalog.record import DAYS
 from airflow_snowlineage.catalog.sensitive import sensitive
 from airflow_snowlineage.catalog.trace import Walk
 from airflow_snowlineage.catalog.unused import unused
+from airflow_snowlineage.catalog.why import why
 from airflow_snowlineage.catalog.words import counted, listed
 from airflow_snowlineage.catalog.writers import last_writes
 from airflow_snowlineage.collect.health import StoreStatus, read_status
 from airflow_snowlineage.formats.json import end_document
 from airflow_snowlineage.lineage.lookup import Match
-from airflow_snowlineage.lineage.model import WHOLE, Column, Dataset, Sources, name_of, spell_parts
+from airflow_snowlineage.lineage.model import WHOLE, Column, Sources, name_of
 from airflow_snowlineage.settings import Settings
 from airflow_snowlineage.store.database import Meta, Store, read_meta, save_meta
 from airflow_snowlineage.store.datasets import dataset_id, list_copies, read_datasets
-from airflow_snowlineage.store.graph import (
-    FlowSummary,
-    WriteSummary,
-    read_summaries,
-    writes_of_tasks,
-)
 from airflow_snowlineage.store.reads import list_days, queries_by_day
 
 _ALL = 10_000_000
@@ -145,12 +141,10 @@ def _schema_of(table: Match) -> tuple[str, ...]:
 
 
 _LISTED = 12
-_CANDIDATES = 200
 # It is worked out again once that takes under a hundredth of the time, and at least hourly.
 _REST = 100
 _LONGEST_REST = timedelta(hours=1)
 _STALE = 2 * _LONGEST_REST
-_ONE_BUILD = timedelta(minutes=1)
 
 
 class Item(Struct, frozen=True, omit_defaults=True):
@@ -178,7 +172,7 @@ class Overview(Struct, frozen=True):
     at: datetime
     took: timedelta
     schemas: list[Schema]
-    changes: list[Item]
+    findings: Check
     checks: list[Check]
 
 
@@ -199,11 +193,20 @@ def refresh_overview(store: Store, settings: Settings) -> bool:
             _copies(view, accounts, settings),
             _no_use(view, accounts, settings),
         ]
-        parts = list_schemas(view), _changes(view), [*checks, collection]
+        schemas = list_schemas(view)
+        findings = _findings(view, sorted({own.account for own in schemas}) or accounts)
+        parts = schemas, findings, [*checks, collection]
     overview = Overview(now, timedelta(seconds=time.monotonic() - began), *parts)
     with store.writing() as conn:
         save_meta(conn, Meta.OVERVIEW, overview)
     return True
+
+
+def count_findings(store: Store) -> int | None:
+    """Return how many the stored overview has, or None if there is no overview."""
+    with store.reading() as conn:
+        stored = _stored(VisibleGraph(conn, None))
+    return stored.findings.count if stored else None
 
 
 def home_page(view: VisibleGraph) -> Document:
@@ -219,7 +222,7 @@ def home_page(view: VisibleGraph) -> Document:
     }
     if stored and view.visible is None:
         page |= {"at": stored.at, "is_stale": not is_fresh}
-        page |= {"changes": stored.changes, "checks": stored.checks}
+        page |= {"findings": stored.findings, "checks": stored.checks}
     return page
 
 
@@ -292,33 +295,28 @@ def _collection(status: StoreStatus, settings: Settings) -> Check:
     return _check("Collection that is behind", items, (), "status")
 
 
-def _changes(view: VisibleGraph) -> list[Item]:
-    """The tables that were last written in a way not seen before, the latest first."""
-    by_table: dict[int, list[WriteSummary]] = defaultdict(list)
-    for write in sorted(writes_of_tasks(view.conn, None, None, None)):
-        if write.is_write and not write.through:
-            by_table[write.target_id].append(write)
-    latest = sorted(by_table.values(), key=lambda own: own[-1].first, reverse=True)[:_CANDIDATES]
-    summaries = read_summaries(view.conn, {write.flow_id for own in latest for write in own})
-    items = []
-    for writes in latest:
-        last = writes[-1]
-        account, summary = summaries[last.flow_id]
-        before = [summaries[w.flow_id][1] for w in writes if last.first - w.first > _ONE_BUILD]
-        if words := ", ".join(_what_is_new(summary, before)):
-            name, detail = name_of(summary.target), f"{words}, by {task_name(writer_of(last))}"
-            items.append(Item(name, detail[0].upper() + detail[1:], name, account, at=last.first))
-    return items[:_LISTED]
+def _findings(view: VisibleGraph, accounts: Sequence[str]) -> Check:
+    """Return an item for each likely cause. The count takes in the findings that follow."""
+    items: list[Item] = []
+    unknown, count = [], 0
+    for account in accounts:
+        found = why(view, account, None, (), None, lambda _: True)
+        items += (_cause_item(cause, account) for cause in found.causes)
+        count += len({own for cause in found.causes for own in (cause.finding, *cause.follows)})
+        if found.verdict is WhyVerdict.UNKNOWN:
+            unknown.append(found.summary)
+        elif found.not_known:
+            unknown.append(f"Too little past to judge {counted(len(found.not_known), 'table')}.")
+    return replace(_check("Findings", items, unknown, "why"), count=count)
 
 
-def _what_is_new(summary: FlowSummary, before: Sequence[FlowSummary]) -> Iterator[str]:
-    def sources(own: FlowSummary) -> set[Dataset]:
-        return {dataset for dataset, _ in own.kinds} - {own.target}
-
-    if not before:
-        yield "first written"
-        return
-    if read_now := sources(summary).difference(*map(sources, before)):
-        yield f"now made from {listed(sorted(map(name_of, read_now)))}"
-    if added := set(summary.columns).difference(*(own.columns for own in before)):
-        yield f"now has {listed(sorted(spell_parts((name,)) for name in added))}"
+def _cause_item(cause: Cause, account: str) -> Item:
+    finding, name = cause.finding, name_of(cause.finding.table)
+    # Someone who may see the home may not be allowed to read SQL.
+    detail = "Its SQL has changed."
+    if finding.kind is not FindingKind.CHANGED_FORMULA:
+        detail = f"It{finding.text.removeprefix(name)}"
+    tables = (name_of(own.table) for own in cause.follows if own.table != finding.table)
+    if reached := [*dict.fromkeys(tables), *cause.dashboards]:
+        detail += f" It then reached {listed(reached)}."
+    return Item(name, detail, name, account, at=finding.at)

@@ -21,3 +21,9 @@ def gauge_status(status: StoreStatus) -> None:
         Stats.gauge(f"snowlineage.outbox.{state}", count)
     Stats.gauge("snowlineage.incomplete_attempts", status.attempts.incomplete)
     Stats.gauge("snowlineage.lag_seconds", status.lag_seconds)
+
+
+def gauge_findings(count: int | None) -> None:
+    """Send nothing if the count is not known, since zero would be an all-clear."""
+    if count is not None:
+        Stats.gauge("snowlineage.findings", count)

@@ -29,7 +29,7 @@ class CollectLineageOperator(BaseOperator):
         self.conn_ids = conn_ids
 
     def execute(self, context: Context) -> dict[str, int]:
-        from airflow_snowlineage.catalog.pages import refresh_overview
+        from airflow_snowlineage.catalog.pages import count_findings, refresh_overview
         from airflow_snowlineage.collect.health import read_status
         from airflow_snowlineage.jobs import metrics
         from airflow_snowlineage.jobs.placement import announce, warn_of_executor
@@ -47,8 +47,9 @@ class CollectLineageOperator(BaseOperator):
                 with publication.step():
                     refresh_overview(store, settings)
                 publish_snapshot(store, settings, publication)
-                status = read_status(store, settings)
+                status, findings = read_status(store, settings), count_findings(store)
             metrics.gauge_status(status)
+            metrics.gauge_findings(findings)
 
             for account, result in polls.results.items():
                 self.log.info("Account %s: %s", account, result)

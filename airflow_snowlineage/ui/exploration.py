@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+from itertools import islice
 from typing import Annotated, Literal
 
 import msgspec
 from fastapi import APIRouter, Query, Response
 from pydantic import Field
 
-from airflow_snowlineage.catalog.output.json import match_document, reading_document
+from airflow_snowlineage.catalog.answers import Why
+from airflow_snowlineage.catalog.catalog import Catalog
+from airflow_snowlineage.catalog.output.json import Document, match_document, reading_document
 from airflow_snowlineage.catalog.render import to_document
 from airflow_snowlineage.catalog.trace import Expansion
 from airflow_snowlineage.catalog.words import parse_time
 from airflow_snowlineage.errors import InputError
+from airflow_snowlineage.formats.json import end_document
 from airflow_snowlineage.lineage.lookup import Match
 from airflow_snowlineage.lineage.model import WHOLE, Column, Dataset, Sources, Space
 from airflow_snowlineage.ui.questions import MOST_EDGES
@@ -24,6 +28,8 @@ router = APIRouter()
 _MOST_STEPS = 60
 _MOST_PARTS = 8
 _MOST_READERS = 200
+_MOST_TRACES = 20
+_DRAWN = ("datasets", "edges", "object_edges", "indirect")
 
 
 class _Step(msgspec.Struct):
@@ -92,12 +98,46 @@ def reruns(ask: Annotated[_Since, Query()], catalog: ReadersCatalog) -> Response
     return json_reply({key: document[key] for key in ("since", "reruns", "coverage")})
 
 
+@router.get("/explore/why")
+def why(ask: Annotated[_Named, Query()], catalog: ReadersCatalog) -> Response:
+    answer = catalog.why(ask.name, account=ask.account)
+    return json_reply(to_document(answer) | {"graph": _graph_above(catalog, ask.name, answer)})
+
+
+def _graph_above(catalog: Catalog, name: str, answer: Why) -> Document:
+    """Trace upstream, and on from the tables that only filter or join until each cause is there."""
+    graph: Document = {key: [] for key in _DRAWN}
+    missing = {cause.finding.table.parts for cause in answer.causes}
+    starts: list[str | Match] = [name]
+    for start in islice(starts, _MOST_TRACES):
+        trace = catalog.upstream(start, account=answer.account or None)
+        document = to_document(trace)
+        for key in _DRAWN:
+            graph[key] += document[key]
+        filters = {(read.dataset, table) for table, own in trace.deciding.items() for read in own}
+        for pair in sorted(filters):
+            source, target = (Column(table, WHOLE) for table in pair)
+            graph["indirect"].append(
+                {"source": end_document(source), "target": end_document(target)}
+            )
+            if (further := Match.of(answer.account, source)) not in starts:
+                starts.append(further)
+        missing -= {tuple(own["name"]) for own in document["datasets"]}
+        if not missing:
+            break
+    return graph
+
+
 @router.get("/explore/graph")
 def explore(ask: Annotated[_Explore, Query()], catalog: ReadersCatalog) -> Response:
     steps = [_parse_step(text) for text in ask.step]
-    trace, further = catalog.explore(
-        ask.name, steps, ask.sources, account=ask.account, as_of=as_of_time(ask.as_of)
-    )
+    account, as_of = ask.account, as_of_time(ask.as_of)
+    further: list[Expansion] = []
+    # A dashboard may read more columns than can be explored at once, and all of it is upstream.
+    if " " in ask.name and ask.name in catalog.search(ask.name).dashboards:
+        trace = catalog.upstream(ask.name, ask.sources, account=account, as_of=as_of)
+    else:
+        trace, further = catalog.explore(ask.name, steps, ask.sources, account=account, as_of=as_of)
     document = to_document(trace)
     del document["direction"], document["frontier"]
     document["expandable"] = [

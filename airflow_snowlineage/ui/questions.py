@@ -60,6 +60,12 @@ class _Search(Strict):
     limit: Annotated[int, Field(ge=1, le=500)] = 50
 
 
+class _Why(Strict):
+    name: str | None = None
+    since: str | None = None
+    account: str | None = None
+
+
 class _CheckOrder(Strict):
     dag_id: str | None = None
 
@@ -128,6 +134,12 @@ def downstream(ask: Annotated[_Downstream, Query()], catalog: ReadersCatalog) ->
 @router.get("/search")
 def search(ask: Annotated[_Search, Query()], catalog: ReadersCatalog) -> Response:
     return json_reply(to_document(catalog.search(ask.text, limit=ask.limit)))
+
+
+@router.get("/why")
+def why(ask: Annotated[_Why, Query()], catalog: ReadersCatalog) -> Response:
+    answer = catalog.why(ask.name or None, since=ask.since or None, account=ask.account)
+    return json_reply(to_document(answer))
 
 
 @router.get("/check-order")

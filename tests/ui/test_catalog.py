@@ -55,9 +55,7 @@ def test_the_home_leads_to_a_tables_page_and_on_to_its_graph(visit, page, accoun
     viewer = visit("explore", site=account)
     attention = card(viewer, "Needs attention")
     expect(attention.locator(".entry a")).to_have_text(["D.S.MART.EMAIL", "D.S.IDLE"])
-    expect(card(viewer, "Changed lately").locator(".entry").first).to_contain_text(
-        "Now made from D.S.STAFF, now has NAME"
-    )
+    expect(card(viewer, "Findings")).to_contain_text("too little past")
     card(viewer, "Browse").get_by_role("link", name="S", exact=True).click()
     names = viewer("tbody td:first-child")
     expect(names).to_have_text(["IDLE", "MART", "OTHER", "PEOPLE", "STAFF"])

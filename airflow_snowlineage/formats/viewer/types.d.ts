@@ -33,6 +33,8 @@ interface GraphNode {
   columns?: GraphNode[];
   incomplete?: boolean;
   droppedAt?: string;
+  /** Of a table in the answer to "Why?": "cause" or "affected". */
+  mark?: string;
 }
 
 interface Facts {

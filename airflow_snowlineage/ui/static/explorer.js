@@ -13,6 +13,7 @@ import { RerunPage } from "./rerun.js";
 import { ask, explainFailure, Feed, taskUrl } from "./server.js";
 import { TablePage } from "./table.js";
 import { verdictBox } from "./verdict.js";
+import { WhyPage } from "./why.js";
 
 // The server takes 60 steps, and a selected column's path is two of them.
 const MOST_EXPANSIONS = 58;
@@ -84,10 +85,22 @@ function actionsFor(node) {
   ];
 }
 
+async function findNames(text) {
+  const found = await ask("api/v1/search", { text });
+  const dashboards = found.dashboards.map((label) => ({ name: [label], space: "dashboard" }));
+  return { ...found, matches: [...dashboards, ...found.matches] };
+}
+
+/** Of the names that the catalog takes, only a dashboard's has a space outside quotes or a URL. */
+function isDashboard(name) {
+  return /\S \S/.test(name) && !/"|:\/\//.test(name);
+}
+
 const search = searchBox({
-  label: "Search tables and columns",
-  find: (text) => ask("api/v1/search", { text }),
-  choose: (match) => explore(match),
+  label: "Search tables, columns and dashboards",
+  find: findNames,
+  choose: (match) =>
+    match.space === "dashboard" ? address.go({ name: match.name[0], view: "why" }) : explore(match),
   delay: 150,
 });
 const viewer = new Viewer({
@@ -98,7 +111,11 @@ const viewer = new Viewer({
   actionsFor,
   search,
   leading: iconButton("home", "Home", () => address.go()),
-  views: { overview: new TablePage(address), rerun: new RerunPage(address, subject) },
+  views: {
+    overview: new TablePage(address),
+    why: new WhyPage(address),
+    rerun: new RerunPage(address, subject),
+  },
   notesFor: () => verdictQuestion() && verdictBox(impact),
   title: () => answer.start.text,
   // "Can I drop this column?" must show who only filters on it.
@@ -144,6 +161,8 @@ function follow() {
   // Setting the field to what it holds would lose a date that is half typed.
   const asOf = address.get("as_of") ?? "";
   if (day.value !== asOf) day.value = asOf;
+  for (const view of ["overview", "rerun"])
+    viewer.toolbar.views.buttons.get(view).hidden = isDashboard(address.get("name") ?? "");
   const graph = question();
   const schema = !graph && fromRef(address.get("schema"));
   const questions = {

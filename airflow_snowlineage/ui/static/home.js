@@ -29,16 +29,15 @@ export function homePage(address, home) {
   };
   const asOf = home.at && note("Worked out by the collector ", ago(home.at), ".");
   const checks = home.checks?.map((check) => checkList(address, check));
-  const changes = home.changes?.map((item) => itemLine(address, item));
   return html(
     "div",
     { class: "catalog home columns" },
     browse,
     card("Needs attention", null, home.is_stale && banner(stale), checks ?? missing, asOf),
     card(
-      "Changed lately",
-      null,
-      changes?.length ? changes : note(changes ? "Nothing." : "Not known yet."),
+      "Findings",
+      home.findings?.count || null,
+      home.findings ? findingList(address, home.findings) : note("Not known yet."),
       asOf?.cloneNode(true),
     ),
   );
@@ -72,6 +71,19 @@ function schemaList(address, schemas) {
   );
 }
 
+/**
+ * One line for each likely cause.
+ * @param {Address} address
+ */
+function findingList(address, { count, items, unknown, command }) {
+  return [
+    items.map((item) => itemLine(address, item, "why")),
+    !count && !unknown.length && note("Nothing unusual seen."),
+    unknown.map((sentence) => note(sentence)),
+    count > 0 && note(html("code", {}, command), " lists them all."),
+  ];
+}
+
 /** @param {Address} address */
 function checkList(address, { title, count, items, unknown, command }) {
   const [tone, words] = count
@@ -96,8 +108,8 @@ function checkList(address, { title, count, items, unknown, command }) {
 }
 
 /** @param {Address} address */
-function itemLine(address, { text, detail, name, account, dag_id, at }) {
-  const state = { name, account: account || null, view: "overview" };
+function itemLine(address, { text, detail, name, account, dag_id, at }, view = "overview") {
+  const state = { name, account: account || null, view };
   const title = name
     ? placeLink(address, state, text)
     : dag_id

@@ -2,6 +2,7 @@
 
 import { hashOf } from "../../formats/viewer/static/address.js";
 import { breakable, html, moment, prose } from "../../formats/viewer/static/dom.js";
+import { copyAndTell } from "../../formats/viewer/static/exports.js";
 import { host, link } from "../../formats/viewer/static/host.js";
 import { banner, gapsOf } from "../../formats/viewer/static/messages.js";
 import { legible } from "../../formats/viewer/static/names.js";
@@ -22,6 +23,12 @@ export function card(title, count, ...children) {
 
 export function note(...words) {
   return html("p", { class: "muted" }, words.map(prose));
+}
+
+/** A command, with a button that copies it. */
+export function commandLine(text) {
+  const copy = html("button", { onclick: () => copyAndTell({ text }) }, "Copy");
+  return html("div", { class: "command" }, html("code", {}, text), copy);
 }
 
 /** One name may be in two accounts. */

@@ -8,12 +8,11 @@ import {
   moment,
   pagedTable,
 } from "../../formats/viewer/static/dom.js";
-import { copyAndTell } from "../../formats/viewer/static/exports.js";
 import { writerName } from "../../formats/viewer/static/facts.js";
 import { link } from "../../formats/viewer/static/host.js";
 import { banner } from "../../formats/viewer/static/messages.js";
 import { legible, spell } from "../../formats/viewer/static/names.js";
-import { card, note, withCoverage } from "./parts.js";
+import { card, commandLine, note, withCoverage } from "./parts.js";
 import { airflowUrl, explainFailure, Feed, taskUrl } from "./server.js";
 
 export class RerunPage {
@@ -146,12 +145,7 @@ function commandCard(reruns, start, since) {
       "would start the DAGs that wait for an Asset. Nothing is cleared until you add",
       "--allow-assets",
     ),
-    html(
-      "div",
-      { class: "command" },
-      code(command),
-      html("button", { onclick: () => copyAndTell({ text: command }) }, "Copy"),
-    ),
+    commandLine(command),
     note(
       "Mend the source first, and put your Airflow token in ",
       code("AIRFLOW_CLI_TOKEN"),

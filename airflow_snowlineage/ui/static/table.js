@@ -1,7 +1,15 @@
 // A table's page: its columns, who writes it, and who reads it.
 
-import { counted, fill, html, pagedTable, svg, turnTo } from "../../formats/viewer/static/dom.js";
-import { formulaOf } from "../../formats/viewer/static/facts.js";
+import {
+  counted,
+  fill,
+  html,
+  moment,
+  pagedTable,
+  svg,
+  turnTo,
+} from "../../formats/viewer/static/dom.js";
+import { formulaOf, writerName } from "../../formats/viewer/static/facts.js";
 import { explanation } from "../../formats/viewer/static/messages.js";
 import { askable, legible, placeOf, spell, toRef } from "../../formats/viewer/static/names.js";
 import { accountNote, actorLink, ago, card, note, placeLink, withCoverage } from "./parts.js";
@@ -43,6 +51,7 @@ export class TablePage {
     const { table, writers, readers, feeds, days } = answer;
     const account = table.account || null;
     const schema = { schema: toRef({ name: table.name.slice(0, -1), space: "relation" }), account };
+    const whyView = { name: askable(table), account, view: "why" };
     const last = (verb, at) => at && html("span", {}, `Last ${verb} `, ago(at));
     // A statement that writes has an edge instead of a read.
     const noRead = feeds.length ? "No other read seen" : "No read seen";
@@ -115,6 +124,7 @@ export class TablePage {
           html(
             "div",
             {},
+            rowsCard(answer.writes, placeLink(address, whyView, "Why is a number wrong?")),
             list("Written by", writers, writer, "No write seen."),
             answer.made_from.length > 0 && list("Made from", answer.made_from, linked),
             answer.clauses.length > 0 && list("Rows are decided by", answer.clauses, clause),
@@ -161,7 +171,7 @@ export class TablePage {
       ];
       const isUsed = column.queries > 0 || targets[column.name].length > 0;
       return [
-        html("b", {}, open(column.name)),
+        [html("b", {}, open(column.name)), column.comment && html("small", {}, column.comment)],
         hasTypes && html("code", {}, column.type),
         hasSources && links(sourcesOf(column), toGraph),
         hasFormulas && [formulaOf(column)],
@@ -187,6 +197,57 @@ function tagBadge({ name, value }) {
     { class: "badge parsed", title: name },
     `${name.split(".").at(-1)}: ${value}`,
   );
+}
+
+/** A bar for each write, oldest first, over a band for its usual range. */
+function rowsCard(latestFirst, whyLink) {
+  const writes = latestFirst.toReversed();
+  const known = writes.filter(({ rows }) => rows != null);
+  if (!known.length) return null;
+  const isUnusual = ({ rows, usual }) =>
+    rows != null && usual && (rows < usual.low || rows > usual.high);
+  const amount = ({ rows, usual }) =>
+    (rows == null ? "rows not counted" : counted(rows, "row")) +
+    (usual
+      ? `, usually ${usual.low.toLocaleString("en")} to ${usual.high.toLocaleString("en")}`
+      : "");
+  // A very wide range is cut off, or it would flatten the bars.
+  const most = Math.max(1, ...known.map(({ rows, usual }) => Math.max(rows, usual?.rows ?? 0)));
+  const top = Math.min(2 * most, Math.max(most, ...known.map(({ usual }) => usual?.high ?? 0)));
+  const span = (low, high) => {
+    const height = Math.max(1, (100 * (Math.min(high, top) - low)) / top);
+    return { y: 100 - (100 * low) / top - height, height };
+  };
+  const bars = writes.map((write, x) => {
+    const { at, rows, usual, writer } = write;
+    const kind = rows == null ? "gap" : isUnusual(write) && "unusual";
+    return svg(
+      "g",
+      {},
+      svg("title", {}, `${moment(at).textContent}, ${writerName(writer)}: ${amount(write)}`),
+      usual && svg("rect", { class: "usual", x, width: 1, ...span(usual.low, usual.high) }),
+      svg("rect", { class: kind, x: x + 0.25, width: 0.5, ...span(0, rows ?? top) }),
+    );
+  });
+  const unusual = writes.filter(isUnusual).length;
+  const label = [
+    `The last write: ${amount(writes.at(-1))}.`,
+    known.some(({ usual }) => usual) && "The usual range is shaded.",
+    unusual && `${counted(unusual, "write is", "writes are")} outside it, in red.`,
+    known.length < writes.length && "Dashed writes were not counted.",
+  ]
+    .filter(Boolean)
+    .join(" ");
+  const frame = { viewBox: `0 0 ${writes.length} 100`, preserveAspectRatio: "none" };
+  const ends = [...new Set([writes[0], writes.at(-1)])].map(({ at }) => moment(at));
+  const figure = html(
+    "figure",
+    { class: "chart rows" },
+    html("figcaption", {}, label),
+    svg("svg", { ...frame, role: "img", "aria-label": label }, bars),
+    html("div", {}, ends),
+  );
+  return card("Rows for each write", null, figure, whyLink);
 }
 
 /** A bar for each day. A day that the store lacks is an outline, since it is not a day with no reads. */

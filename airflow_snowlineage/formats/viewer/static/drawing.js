@@ -58,7 +58,7 @@ function setLabels(boxes, measure, maxWidth) {
   const labels = boxes.flatMap((box) => {
     const { kind, incomplete, droppedAt } = box.table;
     const marks = [incomplete && "incomplete", droppedAt && "dropped", kind !== "unknown" && kind];
-    box.kind = marks.filter(Boolean).join(" ").toUpperCase();
+    box.kind = (box.table.mark ?? marks.filter(Boolean).join(" ")).toUpperCase();
     const label = (owner, key, text, font, beside = 0) => {
       const name = legible(text);
       const short = shorten(name, maxWidth - 2 * PADDING - beside, (each) => measure(each, font));
@@ -131,6 +131,7 @@ function drawBox(box, sides) {
     {
       class: `box ${table.incomplete ? "incomplete" : ""} ${table.droppedAt ? "dropped" : ""}`,
       "data-kind": table.kind,
+      "data-mark": table.mark,
       transform: `translate(${box.x} ${box.y})`,
       role: "group",
       "aria-label": box.isGroup ? `${table.label} in ${placeOf(table.end)}` : spell(table.end),

@@ -50,7 +50,9 @@ export function searchBox({ label, find, choose, delay = 0 }) {
 
   function option(match, index) {
     const isColumn = match.column != null;
-    const hasAccounts = matches.some(({ account }) => account !== match.account);
+    const hasAccounts =
+      match.account != null &&
+      matches.some(({ account }) => (account ?? match.account) !== match.account);
     const place = placeOf(match) + (hasAccounts ? ` in ${match.account}` : "");
     const onmousedown = (event) => {
       event.preventDefault();
