@@ -296,7 +296,8 @@ def change_impact(
     writes = production.writes_around(touched)
     found = find_breaks(change, writes, production.schemas)
     record = Record(view, production.account, days)
-    found = replace(found, broken=(*found.broken, *_unseen_breaks(found, writes, record, change)))
+    unseen = _unseen_breaks(found, writes, production, record, change)
+    found = replace(found, broken=(*found.broken, *unseen))
     removed = _with_users(found, production, record, change)
 
     # A statement that fails leaves its whole table behind, whichever column it failed on.
@@ -430,7 +431,11 @@ def _with_reach(
 
 
 def _unseen_breaks(
-    found: Breaks, judged: Collection[RecordedWrite], record: Record, change: Change
+    found: Breaks,
+    judged: Collection[RecordedWrite],
+    production: Production,
+    record: Record,
+    change: Change,
 ) -> Iterator[Break]:
     """Give the recent writes that read what is removed, though no current edge shows it."""
     rewritten = {write.target for write in (*change.writes, *change.former_writes)}
@@ -441,6 +446,9 @@ def _unseen_breaks(
             for write in judged
             if any(own.dataset == table and name in (WHOLE, own.name) for own in write.reads)
         }
+        # A write that reads a view is recorded as reading the view's tables too.
+        views = (Column(view, WHOLE) for view in production.views_over(table, found.mended))
+        in_graph |= {own.access.by for own in record.read_by_writes(views)}
         seen = record.read_by_writes(record.under_every_name([removal.column]))
         for by, target in dict.fromkeys((own.access.by, own.access.other) for own in seen):
             goes_with_it = name == WHOLE and target == table

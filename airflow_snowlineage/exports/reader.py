@@ -6,7 +6,7 @@ import errno
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple, TypeVar
@@ -73,7 +73,7 @@ ACCESS_HISTORY = Layout(
         "ROWS_INSERTED",
         "ROWS_UPDATED",
         "ROWS_DELETED",
-        "TOTAL_ELAPSED_TIME",
+        "END_TIME",
     ),
     optional_text=(
         "USER_NAME",
@@ -361,6 +361,9 @@ def _parse_access(cells: Mapping[str, str | bytes | None]) -> Row:
     values: dict[str, object] = dict(cells)
     if started := cells.get("QUERY_START_TIME"):
         values["QUERY_START_TIME"] = parse_timestamp(str(started))
+    if ended := cells.get("END_TIME"):
+        with suppress(InputError):  # The row's lineage does not depend on it.
+            values["END_TIME"] = parse_timestamp(str(ended))
     return parse_row(values)
 
 

@@ -53,7 +53,7 @@ _ROW_COLUMNS = f"""\
     a.direct_objects_accessed, a.base_objects_accessed,
     a.objects_modified, a.object_modified_by_ddl,
     q.query_type, q.session_id,
-    q.rows_inserted, q.rows_updated, q.rows_deleted, q.total_elapsed_time,
+    q.rows_inserted, q.rows_updated, q.rows_deleted, q.end_time,
     REGEXP_LIKE(q.query_text, '{_OVERWRITE}', 'is') AS is_overwrite,
     REGEXP_LIKE(q.query_text, '{TEMPORARY}', 'is') AS is_temporary,
     a.user_name, q.role_name,
@@ -111,7 +111,7 @@ sessions AS (
 history AS (
     SELECT r.query_id, r.query_type, r.query_text, r.query_tag, r.execution_status, r.error_code,
            r.session_id, r.user_name, r.role_name, r.start_time, r.end_time, r.rows_inserted,
-           r.rows_updated, r.rows_deleted, r.total_elapsed_time,
+           r.rows_updated, r.rows_deleted,
            CASE WHEN e.transaction_id IS NULL THEN NULL
                 WHEN e.rollbacks > 0 THEN 'rolled_back'
                 WHEN e.commits > 0 OR s.last_commit >= r.start_time THEN 'committed'
@@ -148,8 +148,7 @@ spans AS (
 _ROWS = f"""\
 SELECT
 {_ROW_COLUMNS},
-    q.start_time, q.end_time, UPPER(q.execution_status) AS status, q.error_code,
-    q.transaction_state
+    q.start_time, UPPER(q.execution_status) AS status, q.error_code, q.transaction_state
 FROM {USAGE}.ACCESS_HISTORY a
 LEFT JOIN history q ON q.query_id = a.query_id
 WHERE a.query_start_time >= {TIME} AND a.query_start_time < {TIME}"""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Mapping
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
 import msgspec
@@ -219,6 +219,7 @@ JSON_COLUMNS = (
 )
 _decode_objects = msgspec.json.Decoder(list[RecordedObject] | None).decode
 _decode_ddl = msgspec.json.Decoder(RecordedDdl | None).decode
+_LONGEST_STATEMENT = timedelta(days=7)
 _NULLS = frozenset({"", "NULL", "\\N", "NONE"})
 _TRUE = frozenset({"TRUE", "T", "1", "YES", "Y"})
 _TAG_KEYS = re.compile(r'"snowlineage(_task)?" *: *"([^"]+)"')
@@ -261,9 +262,11 @@ def parse_row(values: Mapping[str, object]) -> Row:
     if role := get("ROLE_NAME"):
         row.role = _word(role)
     numbers = [_number(get(name)) for name in ("ROWS_INSERTED", "ROWS_UPDATED", "ROWS_DELETED")]
-    if any(number is not None for number in numbers):
+    if numbers[0] is not None or any(numbers):
         row.counts = Counts(*(number or 0 for number in numbers))
-    row.milliseconds = _number(get("TOTAL_ELAPSED_TIME")) or 0
+    ended = get("END_TIME")
+    if at and isinstance(ended, datetime) and at < ended < at + _LONGEST_STATEMENT:
+        row.milliseconds = (ended - at) // timedelta(milliseconds=1)
     if text := get("QUERY_TEXT"):
         row.text = _word(text)
     if label := get("LABEL"):

@@ -120,6 +120,8 @@ def save_queries(conn: Connection, changed: Iterable[QueryRow]) -> None:
     for row in rows:
         row["key"] = row.pop("query_id")
         del row["sql"], row["attempt_id"]  # Only `move_queries` moves one.
+        if row["state"] is QueryState.RESOLVED:
+            row["counts"] = None  # Its statement has them now.
     if rows:
         conn.execute(update(queries).where(queries.c.query_id == bindparam("key")), rows)
 

@@ -27,11 +27,10 @@ NOTED_THOUGH_HARMLESS = {
     "add_a_column_that_no_task_fills": "unknown",
     # nor, once it is stored, whether a task empties its table or creates it.
     "drop_a_table_that_its_task_rebuilds": "used",
-    # A task that reads the column only through the mended view is still counted as its user.
-    "a_rename_with_its_view_mended": "used",
     # This one would differ on other rows.
     "a_changed_merge": "values_change",
     # A rename is not followed into a formula,
+    "a_rename_with_its_view_mended": "values_change",
     "a_renamed_source_with_its_task_mended": "values_change",
     # and a view that a migration defines has no earlier text to be compared with.
     "a_renamed_table_with_a_view_in_its_place": "values_change",

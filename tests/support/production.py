@@ -90,5 +90,6 @@ def impact(store, *arguments):
     result = snowlineage("impact", "--store", store, "--to", "json", *arguments, status=None)
     assert result.exit_code != 2, result.output
     answer = json.loads(result.stdout)
-    assert result.exit_code == {"no_use_seen": 0, "used": 1, "unknown": 3}[answer["verdict"]]
+    statuses = {"no_use_seen": 0, "values_change": 0, "used": 1, "unknown": 3}
+    assert result.exit_code == statuses[answer["verdict"]]
     return answer

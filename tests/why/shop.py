@@ -97,7 +97,14 @@ class Shop:
     def _row(self, began, cells):
         number = next(self._numbers)
         own = {"QUERY_ID": f"q{number:05}", "QUERY_START_TIME": began, "USER_NAME": "ETL"}
-        return own | {"SESSION_ID": f"{began:%j%H%M}", "TOTAL_ELAPSED_TIME": 2000} | cells
+        return (
+            own
+            | {
+                "SESSION_ID": f"{began:%j%H%M}",
+                "END_TIME": own["QUERY_START_TIME"] + timedelta(seconds=2),
+            }
+            | cells
+        )
 
     def morning(self, day, raw=400, orders=None, **how):
         """RAW is loaded, and ORDERS is rebuilt from it in another DAG."""

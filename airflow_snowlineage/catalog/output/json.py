@@ -154,7 +154,12 @@ def _why(answer: Why) -> Document:
         for own in answer.causes
     ]
     tables = {"not_known": names_of(answer.not_known), "tables": names_of(answer.tables)}
-    return {**asdict(answer), "causes": causes, **tables}
+    every = (finding for own in answer.causes for finding in (own.finding, *own.follows))
+    findings = [
+        {"dataset": name_of(own.table), "kind": own.kind, "at": own.at, "writer": own.write.writer}
+        for own in dict.fromkeys(every)
+    ]
+    return {**asdict(answer), "findings": findings, "causes": causes, **tables}
 
 
 @members.register

@@ -312,7 +312,8 @@ def _why(answer: Why, layout: TextOptions) -> Iterator[Section]:
         who += f", run {write.writer.run_id}." if write.writer.run_id else "."
         notes = [
             who,
-            *["Its row has not come yet, so it is judged by the task's last run."] * write.presumed,
+            *["The count is the task's own. The table is presumed from its last run."]
+            * write.presumed,
         ]
         reached = [*map(_effect, cause.follows), *cause.dashboards]
         notes += [f"It then reached {listed(reached)}."] * bool(reached)
