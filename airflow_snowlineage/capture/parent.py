@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import logging
 import sys
+from datetime import datetime
 from typing import Any
 
 from airflow_snowlineage.capture.signals import raised_by_handler
-from airflow_snowlineage.store.records import ParentRun
+from airflow_snowlineage.store.records import DagRun, ParentRun
 
 log = logging.getLogger(__name__)
 
@@ -34,6 +35,23 @@ def parent_run(ti: Any) -> ParentRun | None:
             raise
         log.debug("The OpenLineage provider did not name this task's run", exc_info=True)
         return None
+
+
+def dag_run_of(ti: Any) -> DagRun | None:
+    """The task's context is not used, since making one costs time."""
+    run: Any = getattr(getattr(ti, "_ti_context_from_server", None), "dag_run", None)
+    names = ("logical_date", "run_after", "data_interval_start", "data_interval_end")
+    logical_date, run_after, start, end = (_plain(getattr(run, name, None)) for name in names)
+    if not (date := logical_date or run_after):
+        return None
+    return DagRun(
+        date, getattr(run, "clear_number", 0) or 0, (start, end) if start and end else None
+    )
+
+
+def _plain(moment: object) -> datetime | None:
+    """msgspec does not encode pendulum's subclass."""
+    return datetime.fromisoformat(moment.isoformat()) if isinstance(moment, datetime) else None
 
 
 def _emits(ti: Any) -> bool:

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from airflow_snowlineage.capture.dag import dag_shape
-from airflow_snowlineage.capture.parent import parent_run
+from airflow_snowlineage.capture.parent import dag_run_of, parent_run
 from airflow_snowlineage.capture.saver import MAX_WAIT, Saver, describe
 from airflow_snowlineage.capture.session import Request, SessionState
 from airflow_snowlineage.capture.signals import raised_by_handler
@@ -54,6 +54,7 @@ class Recorder:
         self._sessions: dict[int, tuple[weakref.ref[Any], SessionState]] = {}
         self._closed_at: datetime | None = None
         self._parent = None if task.is_fork else parent_run(task.ti)
+        self._dag_run = dag_run_of(task.ti)
         self._dag: tuple[DagTask, ...] = ()
         if not task.is_fork:
             try:
@@ -214,6 +215,7 @@ class Recorder:
             tag=self.token if self.needs_search or may_need_search else None,
             gap=self.gap or (FAULT if self._task.capture_failed else ""),
             parent=self._parent,
+            dag_run=self._dag_run,
             dag=self._dag,
             map_name=_map_name(self._task.ti),
         )

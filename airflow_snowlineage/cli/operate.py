@@ -241,7 +241,9 @@ def _lines(found: StoreStatus, place: str) -> Iterator[str]:
     )
     if found.latest_by:
         yield f"  All will have settled by {spell_time(found.latest_by)}, if polls keep running."
-    if any(found.events.values()):
+    if found.events_kept:
+        yield f"Events: no transport is set. {found.events_kept:,} are kept until there is one."
+    elif any(found.events.values()):
         yield "Events: " + ", ".join(f"{count:,} {state}" for state, count in found.events.items())
     for account in found.accounts:
         yield from _account_lines(account)

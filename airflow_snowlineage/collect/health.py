@@ -29,7 +29,7 @@ from airflow_snowlineage.store.accounts import (
     update_account,
     write_spans,
 )
-from airflow_snowlineage.store.database import Store, is_held
+from airflow_snowlineage.store.database import Meta, Store, is_held, read_meta
 from airflow_snowlineage.store.migrations import known_versions
 from airflow_snowlineage.store.reads import list_days
 from airflow_snowlineage.store.records import WAITING, QueryState, Scope
@@ -107,6 +107,8 @@ class StoreStatus(Struct, frozen=True, kw_only=True):
     accounts: list[AccountStatus]
     events: dict[str, int]
     """The outbox's runs, by state."""
+    events_kept: int = 0
+    """With no transport, the runs that wait for one. They are not counted as pending."""
 
 
 def read_status(store: Store, settings: Settings, now: datetime | None = None) -> StoreStatus:
@@ -115,6 +117,10 @@ def read_status(store: Store, settings: Settings, now: datetime | None = None) -
         overall = progress(conn, Scope(), settings, now)
         oldest = _oldest_pending(conn)
         unsettled = conn.execute(select(func.count()).where(attempts.c.settled_at.is_(None)))
+        events, kept = outbox.counts(conn), 0
+        if read_meta(conn, Meta.HAS_TRANSPORT, bool) is False:
+            kept = events[outbox.State.PENDING] + events[outbox.State.HELD]
+            events |= {outbox.State.PENDING: 0, outbox.State.HELD: 0}
         return StoreStatus(
             queries={state.value: count for state, count in overall.counts.items()},
             oldest_pending=oldest,
@@ -125,7 +131,8 @@ def read_status(store: Store, settings: Settings, now: datetime | None = None) -
             ),
             expired=_expiry_reasons(conn),
             accounts=[_account_status(conn, own, settings, now) for own in list_accounts(conn)],
-            events={state.value: count for state, count in outbox.counts(conn).items()},
+            events={state.value: count for state, count in events.items()},
+            events_kept=kept,
         )
 
 

@@ -6,21 +6,29 @@ The outbox only lists the runs. They are planned again when they are sent.
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from http import HTTPStatus
 from typing import TYPE_CHECKING
 
+from more_itertools import bucket
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 from sqlalchemy import Connection
 
 from airflow_snowlineage.collect.run_views import steps_with_no_task, write_rows
 from airflow_snowlineage.collect.settle import await_schemas
+from airflow_snowlineage.deliver.details import details_of
 from airflow_snowlineage.deliver.transport import NotDeliveredError, send
-from airflow_snowlineage.formats.openlineage.events import Json, name_warnings, run_events
+from airflow_snowlineage.formats.openlineage.events import (
+    Json,
+    name_warnings,
+    run_events,
+    task_events,
+)
 from airflow_snowlineage.formats.openlineage.names import full_name
+from airflow_snowlineage.formats.openlineage.parents import parents_of
 from airflow_snowlineage.formats.openlineage.runs import (
     Gap,
     Origin,
@@ -28,6 +36,8 @@ from airflow_snowlineage.formats.openlineage.runs import (
     RunRef,
     Task,
     dataset_of_job,
+    ending_runs,
+    failed_run,
     plan_runs,
 )
 from airflow_snowlineage.formats.openlineage.schemas import (
@@ -42,18 +52,28 @@ from airflow_snowlineage.lineage.run_view import SCOPE, Step
 from airflow_snowlineage.settings import SECTION, Settings
 from airflow_snowlineage.store import outbox
 from airflow_snowlineage.store.accounts import served_accounts
-from airflow_snowlineage.store.database import Meta, Store, batches, lease, taking_work, work_since
-from airflow_snowlineage.store.datasets import known_fields, save_fields
+from airflow_snowlineage.store.database import (
+    Meta,
+    Store,
+    batches,
+    lease,
+    read_meta,
+    save_meta,
+    taking_work,
+    work_since,
+)
+from airflow_snowlineage.store.datasets import dataset_id, known_fields, save_fields
 from airflow_snowlineage.store.derived import (
     Writes,
     replace_writes,
     writes_of_attempts,
     writes_of_statements,
 )
-from airflow_snowlineage.store.graph import FOREVER
+from airflow_snowlineage.store.graph import FOREVER, writes_into
 from airflow_snowlineage.store.outbox import Entry, Latest, Problem, Selection, State
 from airflow_snowlineage.store.records import Attempt, QueryRow, QueryState
-from airflow_snowlineage.store.statements import Stored
+from airflow_snowlineage.store.runs import last_attempt_that_wrote
+from airflow_snowlineage.store.statements import Stored, statements_by_id, statements_of_attempts
 from airflow_snowlineage.store.tasks import list_queries, read_attempt
 
 if TYPE_CHECKING:
@@ -72,7 +92,7 @@ def queue_settled(store: Store, settings: Settings) -> int:
     # Planned outside the write lock, which tasks wait for.
     for batch in batches(attempts, 20):
         with store.reading() as conn:
-            plans = _plan_attempts(conn, batch, parsed_hops)
+            plans = _worth_telling(conn, _plan_attempts(conn, batch, parsed_hops))
         with store.writing(alone=True) as conn:
             queued += sum(
                 outbox.enqueue(conn, each, plans[each.id], parsed_hops=parsed_hops)
@@ -110,6 +130,9 @@ def _queue_steps(
             for id_ in not_before
             if id_ in written
         }
+        endings = _worth_telling(conn, {one.id: _endings([one], Origin()) for one, _ in steps})
+        # A statement's runs are replaced together, so one with an ending is planned whole.
+        plans |= _plan_statements(conn, [id_ for id_, own in endings.items() if own], parsed_hops)
         queued = outbox.enqueue_statements(conn, plans, not_before, parsed_hops=parsed_hops)
         served = served_accounts(conn)
     by_account = (pair for own in written.values() for pair in own.items())
@@ -140,15 +163,73 @@ def _plan_attempts(
     conn: Connection, attempts: Sequence[Attempt], parsed_hops: bool
 ) -> dict[int, Plan]:
     written = writes_of_attempts(conn, [attempt.id for attempt in attempts])
-    return {
-        each.id: _plan(written[each.id], _origin(each, list_queries(conn, [each.id])), parsed_hops)
-        for each in attempts
-    }
+    stored = bucket(statements_of_attempts(conn, list(written)), lambda one: one.attempt_id)
+    plans = {}
+    for each in attempts:
+        queries = list_queries(conn, [each.id])
+        origin = _origin(each, queries)
+        plan = _plan(written[each.id], origin, parsed_hops) + _endings(stored[each.id], origin)
+        plans[each.id] = plan + _failures(conn, each, queries, origin, plan)
+    return plans
 
 
 def _plan_statements(conn: Connection, ids: Collection[int], parsed_hops: bool) -> dict[int, Plan]:
-    written = writes_of_statements(conn, ids)
-    return {id_: _plan(own, Origin(), parsed_hops) for id_, own in written.items()}
+    plans = {
+        i: _plan(own, Origin(), parsed_hops) for i, own in writes_of_statements(conn, ids).items()
+    }
+    for one in statements_by_id(conn, ids):
+        plans[one.id] += _endings([one], Origin())
+    return plans
+
+
+def _endings(stored: Iterable[Stored], origin: Origin) -> Plan:
+    in_order = sorted((one for one in stored if one.took_effect), key=lambda o: o.statement.moment)
+    return [
+        (account, run)
+        for account in sorted({one.account for one in in_order})
+        for run in ending_runs(
+            [o.statement for o in in_order if o.account == account], account, origin
+        )
+    ]
+
+
+def _worth_telling(conn: Connection, plans: Mapping[int, Plan]) -> dict[int, Plan]:
+    """Leave out the end of a work table, of which the consumer never hears."""
+
+    def is_known(account: str, table: Dataset) -> bool:
+        was_sent = known_fields(conn, account, [table], "sent_fields")
+        writes = writes_into(conn, [dataset_id(account, table)], None)
+        flags = [own.was_work_table for own in writes if own.drops or own.is_write]
+        return bool(was_sent) or (bool(flags) and not any(flags))
+
+    return {
+        id_: [(key, run) for key, run in plan if not run.ending or is_known(key, run.target)]
+        for id_, plan in plans.items()
+    }
+
+
+def _failures(
+    conn: Connection, attempt: Attempt, queries: Sequence[QueryRow], origin: Origin, plan: Plan
+) -> Plan:
+    """A failed statement has no row, so it is taken to be the one at its place in the last run."""
+    failed = [(n, query) for n, query in enumerate(queries) if query.state is QueryState.FAILED]
+    if not (failed and (last := last_attempt_that_wrote(conn, attempt))):
+        return []
+    before = [query.query_id for query in list_queries(conn, [last])]
+    runs = _plan(writes_of_attempts(conn, [last])[last], origin, parsed_hops=False)
+    told = {run.job_name for _, run in plan}
+    found = {
+        run.job_name: (
+            account,
+            failed_run(run, account, origin, query.query_id, times, query.reason),
+        )
+        for place, query in failed
+        for times in [(query.started_at, query.ended_at)]
+        for account, run in runs
+        if before[place:] and before[place] in run.query_ids
+        if not run.is_of_view and run.job_name not in told
+    }
+    return list(found.values())
 
 
 def _plan(written: Writes, origin: Origin, parsed_hops: bool) -> Plan:
@@ -275,10 +356,12 @@ class Sender:
     namespace: str | None = None
     tasks_only: bool = False
     warnings: set[str] = field(default_factory=set, init=False)
+    _tasks_told: set[RunRef] = field(default_factory=set, init=False)
 
     def drain(self) -> DeliveryResult:
         """Send what is unsent, and record in the outbox what becomes of each run."""
         queued = queue_settled(self.store, self.settings)
+        _note_transport(self.store, has_one=True)
         done: Counter[State] = Counter()
         error = ""
         unsent = Selection((State.PENDING, State.HELD), tasks_only=self.tasks_only)
@@ -355,6 +438,7 @@ class Sender:
         with self.store.reading() as conn:
             known = known_fields(conn, entry.account, datasets)
             sent = known_fields(conn, entry.account, datasets, "sent_fields")
+            details = details_of(conn, entry, run, self.settings)
         sent |= {dataset: sent_here[dataset] for dataset in datasets if dataset in sent_here}
         namespace = entry.namespace or self.namespace
         if not namespace or (would_shrink(run, known) and not self.partial_schemas):
@@ -363,9 +447,19 @@ class Sender:
         rewritten = {name: own for name, own in known.items() if _overtaken(entry, name, newer)}
         run = without_dropped_columns(run, rewritten)
         schemas = choose_schemas(run, known, sent)
-        start, complete = run_events(run, schemas, namespace, self.job_namespace)
+        above: Sequence[Json] = ()
+        if run.task and details.timing and not run.parent:
+            task, dag = parents_of(run.task, details.timing, self.job_namespace)
+            run = replace(run, parent=task, root=dag)
+            if run.failure or task not in self._tasks_told:
+                above = task_events(task, dag, details.timing, has_failed=bool(run.failure))
+        start, complete = run_events(run, schemas, namespace, self.job_namespace, details)
         started = False
         try:
+            if above:
+                _send_start(self.transport, above[0])
+                send(self.transport, above[1])
+                self._tasks_told.add(task)
             _send_start(self.transport, start)
             started = True
             send(self.transport, complete)
@@ -411,6 +505,15 @@ class Sender:
         )
 
 
+def _note_transport(store: Store, *, has_one: bool) -> None:
+    """So that ``status``, which reads only the store, can tell kept events from a backlog."""
+    with store.reading() as conn:
+        is_news = read_meta(conn, Meta.HAS_TRANSPORT, bool) != has_one
+    if is_news:
+        with store.writing() as conn:
+            save_meta(conn, Meta.HAS_TRANSPORT, has_one)
+
+
 def _overtaken(entry: Entry, dataset: Dataset, newer: _Newer) -> list[Latest]:
     """Return the runs that wrote a dataset after an entry's own run."""
     jobs = newer.get(full_name(dataset), ())
@@ -438,6 +541,7 @@ def deliver(
     if transport is not None:
         return Sender(store, settings, transport, job_namespace, tasks_only=tasks_only).drain()
     queued = queue_settled(store, settings)
+    _note_transport(store, has_one=False)
     with store.reading() as conn:
         left = outbox.counts(conn)
     return DeliveryResult(

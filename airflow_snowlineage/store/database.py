@@ -417,6 +417,8 @@ class Meta(StrEnum):
     OVERVIEW = "overview"
     FORMULAS = "formulas up to"
     """With an account's key, the ID of its last statement whose formulas have been looked for."""
+    HAS_TRANSPORT = "has transport"
+    """Whether the last delivery of events had one."""
     SNAPSHOT = "snapshot"
     """Set if the store is one, and so holds no runs and no statements."""
 

@@ -231,6 +231,12 @@ def unknown_sources(conn: Connection) -> list[tuple[str, Dataset, tuple[str, ...
     return sorted((key, decode_dataset(name), _notes(notes).words) for key, name, notes in rows)
 
 
+def views_among(conn: Connection, account: str, names: Iterable[Dataset]) -> set[Dataset]:
+    by_id = {dataset_id(account, name): name for name in names}
+    find = select(_datasets.c.id, _datasets.c.kind).where(_datasets.c.id.in_(IDS), _IS_VIEW)
+    return {by_id[id_] for id_, kind in among(conn, find, by_id) if kind not in DEPENDENTS}
+
+
 def view_notes(
     conn: Connection, account: str, names: Iterable[Dataset]
 ) -> dict[Dataset, ViewNotes]:

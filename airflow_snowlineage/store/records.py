@@ -92,6 +92,15 @@ class ParentRun(Struct, frozen=True):
     root_run_id: str
 
 
+class DagRun(Struct, frozen=True, array_like=True, omit_defaults=True):
+    """What OpenLineage needs of an attempt's DAG run."""
+
+    logical_date: datetime
+    """For a run that has none, the time from which it could run."""
+    clear_number: int = 0
+    interval: tuple[datetime, datetime] | None = None
+
+
 class DagTask(Struct, frozen=True, array_like=True):
     """A task's place in its DAG."""
 
@@ -119,6 +128,7 @@ class Report(Struct, frozen=True, omit_defaults=True):
     """Every task of its DAG. Empty when not known."""
     map_name: str | None = None
     """What a mapped task's ``map_index_template`` rendered."""
+    dag_run: DagRun | None = None
 
 
 class Attempt(Struct, frozen=True, kw_only=True):
@@ -137,6 +147,7 @@ class Attempt(Struct, frozen=True, kw_only=True):
     tag: str | None
     parent: ParentRun | None
     map_name: str | None = None
+    dag_run: DagRun | None = None
     revision: int
     """Goes up whenever its lineage changes. 0 while it has never had any."""
     by_tag: bool = False

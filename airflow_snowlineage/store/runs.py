@@ -163,6 +163,10 @@ def settle_attempts(
     conn.execute(select(attempts.c.id).where(attempts.c.id.in_(attempt_ids)).with_for_update())
     ready = ready_attempts(conn, served, settings, now, among=attempt_ids)
     conn.execute(update(attempts).where(attempts.c.id.in_(ready)).values(settled_at=now))
+    # One that only failed, or only dropped a table, has no lineage and yet has events.
+    own = exists().where(queries.c.attempt_id == attempts.c.id)
+    has_news = own.where(queries.c.state.in_((QueryState.FAILED, QueryState.RESOLVED)))
+    conn.execute(update(attempts).where(attempts.c.id.in_(ready), has_news).values(queued=-1))
     return len(ready)
 
 
@@ -293,6 +297,18 @@ def attempts_since(conn: Connection, dag_id: str, task_id: str, since: datetime)
     chosen = select(attempts.c.id).where(attempts.c.id.in_(ids), attempts.c.started_at >= since)
     found = (read_attempt(conn, id_) for id_ in conn.scalars(chosen).all())
     return sorted(filter(None, found), key=lambda attempt: (attempt.started_at, attempt.id))
+
+
+def last_attempt_that_wrote(conn: Connection, attempt: Attempt) -> int | None:
+    """Return the ID of the task's last one before this that has lineage and no failure."""
+    own = exists().where(queries.c.attempt_id == attempts.c.id)
+    find = (
+        select(attempts.c.id)
+        .filter_by(dag_id=attempt.key.dag_id, task_id=attempt.key.task_id)
+        .where(attempts.c.id < attempt.id, attempts.c.revision > 0)
+        .where(~own.where(queries.c.state == QueryState.FAILED))
+    )
+    return max(conn.scalars(find), default=None)
 
 
 def last_whole_attempt(conn: Connection, dag_id: str, task_id: str, map_index: int) -> int | None:

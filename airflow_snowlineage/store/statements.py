@@ -214,6 +214,14 @@ def statements_of_attempts(conn: Connection, attempt_ids: Collection[int]) -> It
     return _stored(conn, list(among(conn, find, attempt_ids)))
 
 
+def statements_of_queries(conn: Connection, query_ids: Collection[str]) -> Iterator[Stored]:
+    return _stored(conn, list(among(conn, _READ.where(statements.c.query_id.in_(IDS)), query_ids)))
+
+
+def statements_by_id(conn: Connection, ids: Collection[int]) -> Iterator[Stored]:
+    return _stored(conn, list(among(conn, _READ.where(statements.c.id.in_(IDS)), ids)))
+
+
 def statements_of_shapes(
     conn: Connection, shape_ids: Collection[int], since: datetime
 ) -> Iterator[Stored]:

@@ -209,6 +209,7 @@ attempts = Table(
     Column("inherits", Boolean, nullable=False, default=False),  # It moves another task's table.
     Column("schemas_due_at", UtcDateTime),  # Set while COLUMNS lacks something that it wrote.
     Column("revision", Integer, nullable=False, default=0),
+    Column("dag_run", Text),  # A DagRun, as JSON.
     Column("map_name", Text),  # What `map_index_template` rendered.
     Column(
         "queued", Integer, nullable=False, default=0, server_default="0"

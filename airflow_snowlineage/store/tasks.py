@@ -38,6 +38,7 @@ from airflow_snowlineage.store.records import (
     WAITING,
     Attempt,
     AttemptKey,
+    DagRun,
     DagTask,
     ParentRun,
     Progress,
@@ -372,6 +373,7 @@ def _merge_attempt(conn: Connection, report: Report, *, by_tag: bool = False) ->
         "by_tag": by_tag,
         "parent": report.parent and msgspec.json.encode(report.parent).decode(),
         "map_name": report.map_name,
+        "dag_run": report.dag_run and msgspec.json.encode(report.dag_run).decode(),
     }
     find = select(attempts).filter_by(**key).with_for_update()
     known = conn.execute(find).first()
@@ -396,6 +398,7 @@ def _merge_attempt(conn: Connection, report: Report, *, by_tag: bool = False) ->
         "tag": known.tag or report.tag,
         "by_tag": known.by_tag and by_tag,
         "parent": known.parent or values["parent"],
+        "dag_run": known.dag_run or values["dag_run"],
         "map_name": report.map_name or known.map_name,
         "abandoned_at": None,
         "settled_at": None,
@@ -441,6 +444,7 @@ def to_attempt(row: Row[Any]) -> Attempt:
         tag=row.tag,
         map_name=row.map_name,
         parent=msgspec.json.decode(row.parent, type=ParentRun) if row.parent else None,
+        dag_run=msgspec.json.decode(row.dag_run, type=DagRun) if row.dag_run else None,
         revision=row.revision,
         by_tag=row.by_tag,
     )

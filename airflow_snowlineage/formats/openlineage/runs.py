@@ -5,6 +5,7 @@ A run has one output, so that a task's tables are never cross-linked.
 
 from __future__ import annotations
 
+import re
 import uuid
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -12,9 +13,11 @@ from datetime import datetime
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from airflow_snowlineage.formats.openlineage.names import full_name, storable
-from airflow_snowlineage.lineage.model import WHOLE, Basis, Column, Dataset, Flow, Write
+from airflow_snowlineage.lineage.model import WHOLE, Basis, Column, Dataset, Flow, Space, Write
+from airflow_snowlineage.lineage.statements import Action, Statement
 
 _RUN_IDS = uuid.UUID("5b0c6f1e-3d47-4f0b-9a55-6c1f0e8d27a4")
 _MOST_JOB_BYTES = 800  # Marquez puts a job's name into one index entry twice.
@@ -77,6 +80,10 @@ class Run(Struct, frozen=True, omit_defaults=True):
     root: RunRef | None = None
     gaps: tuple[Gap, ...] = ()
     sql: str | None = None
+    ending: str | None = None
+    """DROP or TRUNCATE, if that is all that it did."""
+    failure: str | None = None
+    """Why its statement failed. Its links are then those of its job's last run."""
 
     @property
     def is_of_view(self) -> bool:
@@ -132,12 +139,11 @@ def _runs_of(
         # Every task shares this job, so it has no parent: Marquez would move it under one.
         yield views[view].run(f"view.{full_name(view)}", view, account, origin.task)
     task = origin.task
-    prefix = f"{task.dag_id}.{task.task_id}" if task else "snowflake"
     for table, draft in tables.items():
-        run = draft.run(f"{prefix}.write.{full_name(table)}", table, account, task)
+        run = draft.run(f"{_prefix(task)}.write.{full_name(table)}", table, account, task)
         cut_short = [Gap(_CUT_SHORT, *w.query_ids[-1:]) for w in draft.writes if w.flow.incomplete]
         statements = [origin.sql[id_] for id_ in run.query_ids if id_ in origin.sql]
-        yield msgspec.structs.replace(
+        yield replace(
             run,
             indirect=tuple(sorted({c for write in draft.writes for c in write.flow.indirect})),
             parent=origin.parent,
@@ -147,10 +153,58 @@ def _runs_of(
         )
 
 
+def ending_runs(statements: Sequence[Statement], account: str, origin: Origin) -> Iterator[Run]:
+    """Give a run for each table that the statements leave dropped, renamed away or empty."""
+    endings: dict[Dataset, tuple[str, Statement]] = {}
+    for statement in statements:
+        shape, ddl = statement.shape, statement.shape.ddl
+        for name in shape.changes():
+            endings.pop(name, None)
+        if ddl and ddl.action in (Action.DROP, Action.RENAME):
+            endings[ddl.dataset] = "DROP", statement
+        elif shape.overwrites and not any(flow.columns or flow.edges for flow in shape.flows):
+            endings[shape.flows[0].target] = "TRUNCATE", statement
+    for table, (ending, statement) in endings.items():
+        if table.space is Space.RELATION:
+            draft = _Draft()
+            draft.add(Write(Flow(table), statement.moment[0], (statement.query_id,)), set())
+            job_name = f"{_prefix(origin.task)}.{ending.lower()}.{full_name(table)}"
+            run = draft.run(job_name, table, account, origin.task)
+            yield replace(run, ending=ending, parent=origin.parent, root=origin.root)
+
+
+def failed_run(
+    last: Run, account: str, origin: Origin, query_id: str, at: tuple[datetime, datetime], why: str
+) -> Run:
+    """Return the run that a job's last one would have been followed by."""
+    job_name = f"{_prefix(origin.task)}.write.{full_name(last.target)}"
+    return replace(
+        last,
+        run_id=_run_id(account, origin.task, job_name),
+        started_at=at[0],
+        ended_at=at[1],
+        query_ids=(query_id,),
+        task=origin.task,
+        parent=origin.parent,
+        root=origin.root,
+        gaps=(),
+        sql=origin.sql.get(query_id),
+        failure=why,
+    )
+
+
+def _prefix(task: Task | None) -> str:
+    return f"{task.dag_id}.{task.task_id}" if task else "snowflake"
+
+
+def _run_id(account: str, identity: object, job_name: str) -> str:
+    return str(uuid.uuid5(_RUN_IDS, msgspec.json.encode((account, identity, job_name)).decode()))
+
+
 def dataset_of_job(job_name: str) -> str:
     """Return the name of the dataset that a job writes."""
-    _, is_write, table = job_name.partition(".write.")
-    return table if is_write else job_name.removeprefix("view.")
+    _, *table = re.split(r"\.(?:write|drop|truncate)\.", job_name, maxsplit=1)
+    return table[0] if table else job_name.removeprefix("view.")
 
 
 def _is_of_a_view(flow: Flow) -> bool:
@@ -204,9 +258,7 @@ class _Draft:
         links = tuple(sorted(self.links))
         identity = task or (query_ids[-1:] if any(query_ids) else (started_at, links))
         return Run(
-            run_id=str(
-                uuid.uuid5(_RUN_IDS, msgspec.json.encode((account, identity, job_name)).decode())
-            ),
+            run_id=_run_id(account, identity, job_name),
             job_name=storable(job_name, _MOST_JOB_BYTES),
             started_at=started_at,
             ended_at=max(write.at for write in self.writes),

@@ -65,7 +65,7 @@ def without_dropped_columns(run: Run, current: FieldsByDataset) -> Run:
 def would_shrink(run: Run, known: FieldsByDataset) -> bool:
     """Whether the output's schema would be a guess that replaces a table's real columns."""
     # Snowflake lists no columns for streams and stages, so nobody can have sent fuller ones.
-    is_listed = run.target.space is Space.RELATION and not run.is_stream
+    is_listed = run.target.space is Space.RELATION and not (run.is_stream or run.ending)
     return is_listed and not known.get(run.target)
 
 
