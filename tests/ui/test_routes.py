@@ -176,7 +176,7 @@ def test_no_script_parses_text_as_markup():
 def test_every_public_route_and_parameter_is_documented(client):
     manual = (REPO / "docs" / "ui.md").read_text()
     public = {path: item for path, item in client.app.openapi()["paths"].items() if "/api/" in path}
-    assert len(public) == 10
+    assert len(public) == 11
     for path, item in public.items():
         words = [path.rpartition("/")[2], *(each["name"] for each in item["get"]["parameters"])]
         assert not [word for word in words if f"`{word}`" not in manual]
