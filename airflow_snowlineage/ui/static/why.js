@@ -88,7 +88,8 @@ export class WhyPage {
         actorLink({ ...writer, name: writerName(writer) }),
         writer.run_id ? `, run ${legible(writer.run_id)}.` : ".",
       ),
-      write.presumed && note("Its row has not come yet, so it is judged by the task's last run."),
+      write.presumed &&
+        note("The count is the task's own. The table is presumed from its last run."),
       reached.length > 0 && [html("p", {}, "It then reached:"), html("ul", {}, reached)],
       html("p", {}, legible(advice)),
       command && commandLine(command),
