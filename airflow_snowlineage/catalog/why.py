@@ -27,7 +27,7 @@ from airflow_snowlineage.lineage.model import WHOLE, Column, Dataset, Space, nam
 from airflow_snowlineage.lineage.rewrite import sources_of
 from airflow_snowlineage.lineage.usage import Reader, UseKind
 from airflow_snowlineage.store.accounts import Covers, list_coverage
-from airflow_snowlineage.store.datasets import dataset_id, read_datasets
+from airflow_snowlineage.store.datasets import dataset_id, read_datasets, views_among
 from airflow_snowlineage.store.formulas import formulas_into, has_formulas
 from airflow_snowlineage.store.graph import writes_of_tasks
 from airflow_snowlineage.store.runs import attempts_since
@@ -63,7 +63,9 @@ def why(
         Cause(cause, follows, _dashboards(record, (cause, *follows), parents), _fix(cause))
         for cause, follows in _by_cause(findings, parents)
     )
-    not_known = tuple(t for t, check in checks.items() if t not in found and not check.is_known)
+    # A view holds no rows, so it never has counts to judge by.
+    tables = tuple(sorted(checks.keys() - views_among(view.conn, account, checks)))
+    not_known = tuple(t for t in tables if t not in found and not checks[t].is_known)
     if causes:
         verdict = WhyVerdict.FINDING
         summary = f"Likely cause: {causes[0].finding.text}"
@@ -71,14 +73,14 @@ def why(
             summary = (
                 f"{counted(len(findings), 'finding')}, from {counted(len(causes), 'likely cause')}."
             )
-    elif len(not_known) == len(checks) or (name and not_known):
+    elif len(not_known) == len(tables) or (name and not_known):
         verdict = WhyVerdict.UNKNOWN
         summary = (
             "Unknown: nothing unusual was seen, but some tables have too little past to judge."
         )
     else:
         verdict = WhyVerdict.NOTHING_UNUSUAL
-        judged = counted(len(checks) - len(not_known), "table")
+        judged = counted(len(tables) - len(not_known), "table")
         summary = f"Nothing unusual seen in the last writes of {judged}."
     notices = ["A wrong value in a usual number of rows does not show."] * (not causes)
     if not_known:
@@ -86,7 +88,7 @@ def why(
         notices.append(f"Not known, for lack of earlier writes with counts of rows: {names}.")
     ids = [dataset_id(account, table) for table in parents] if name else []
     coverage = cover(view, notices, upstream_of=ids, unfinished=())
-    return Why(name, account, verdict, summary, causes, not_known, tuple(checks), coverage)
+    return Why(name, account, verdict, summary, causes, not_known, tables, coverage)
 
 
 def _written_lately(view: VisibleGraph, account: str, now: datetime) -> list[Dataset]:

@@ -3,6 +3,7 @@ from contextlib import ExitStack
 from datetime import UTC, datetime, timedelta
 
 import pytest
+from snowflake.connector import ProgrammingError
 
 from airflow_snowlineage.collect.poll import run_poll
 from airflow_snowlineage.history.snowflake import Account
@@ -11,7 +12,7 @@ from airflow_snowlineage.sandbox import Sandbox
 from airflow_snowlineage.settings import Settings
 from airflow_snowlineage.store.database import Store
 from airflow_snowlineage.store.datasets import save_datasets
-from airflow_snowlineage.store.records import AttemptKey, Query, Report
+from airflow_snowlineage.store.records import AttemptKey, Query, QueryState, Report
 from airflow_snowlineage.store.tasks import record
 from tests.events.endpoint import running_endpoint
 from tests.support.marquez import marquez  # noqa: F401
@@ -47,8 +48,12 @@ class Shop:
         started_at = datetime.now(UTC)
         queries = []
         for sql in statements:
-            query_id = self.cursor.execute(sql).sfqid
-            queries.append(Query(query_id, "sandbox", started_at, datetime.now(UTC), sql=sql))
+            try:
+                query_id, outcome = self.cursor.execute(sql).sfqid, ()
+            except ProgrammingError as error:
+                query_id, outcome = error.sfqid, (QueryState.FAILED, "it failed")
+            now = datetime.now(UTC)
+            queries.append(Query(query_id, "sandbox", started_at, now, *outcome, sql=sql))
         key = AttemptKey(self.schema, run_id, task_id)
         closed_at = datetime.now(UTC) if closed else None
         with self.store.writing() as conn:

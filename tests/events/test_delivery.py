@@ -278,7 +278,7 @@ def test_partial_schemas_go_on_request(shop, endpoint):
 
 def test_a_replay_takes_a_time_range_and_never_sends_an_outdated_schema(shop, endpoint):
     send(shop.fill(), endpoint.transport())
-    _, since, until = (event["eventTime"] for event in endpoint.accepted[1::2])
+    _, since, until = (event["eventTime"] for event in endpoint.accepted[::2])
     shop.run("grow", "alter table b add column z int", "insert into b (z) select id from src")
     shop.collect(2)
     send(shop, endpoint.transport())

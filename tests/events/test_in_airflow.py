@@ -11,11 +11,17 @@ from types import SimpleNamespace
 
 import pytest
 from click.testing import CliRunner
+from msgspec.structs import asdict, astuple
+from sqlalchemy import select
 
 from airflow_snowlineage.cli.main import main
 from airflow_snowlineage.formats.openlineage import dataset_namespace
+from airflow_snowlineage.formats.openlineage.parents import Timing, parents_of
+from airflow_snowlineage.formats.openlineage.runs import Task
 from airflow_snowlineage.sandbox import Sandbox
 from airflow_snowlineage.store.database import Store
+from airflow_snowlineage.store.tables import attempts
+from airflow_snowlineage.store.tasks import to_attempt
 from demo.marquez import running_marquez
 from tests.events.cases import arrived, labelled
 from tests.support.airflow import running_airflow
@@ -128,9 +134,22 @@ def test_each_table_run_points_at_the_run_that_the_provider_emitted(ran):
         parent = event["run"]["facets"]["parent"]
         job = theirs[parent["run"]["runId"]]
         assert (job["namespace"], job["name"]) == ("prod", parent["job"]["name"])
-        assert event["job"]["name"].startswith(f"{job['name']}.write.")
+        assert event["job"]["name"].startswith(f"{job['name']}.")
     assert not theirs.keys() & {event["run"]["runId"] for event in ran.ours}
     assert not any(event.get("outputs") for event in ran.theirs)
+
+
+def test_without_the_provider_the_parents_would_have_had_the_same_names_and_ids(ran):
+    with Store.open(f"sqlite:///{ran.store}") as store, store.reading() as conn:
+        found = [to_attempt(row) for row in conn.execute(select(attempts))]
+    parented = [attempt for attempt in found if attempt.parent]
+
+    assert parented
+    for attempt in parented:
+        run, at = attempt.dag_run, attempt.started_at
+        timing = Timing(at, at, run.logical_date, run.clear_number)
+        task, dag = parents_of(Task(**asdict(attempt.key)), timing, "prod")
+        assert (*astuple(task), *astuple(dag)) == astuple(attempt.parent)
 
 
 def workload_tasks(shared):

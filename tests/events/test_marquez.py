@@ -20,7 +20,7 @@ from airflow_snowlineage.deliver.transport import create_transport
 from airflow_snowlineage.formats.openlineage import dataset_namespace, file_events
 from airflow_snowlineage.formats.openlineage.names import can_look_up
 from airflow_snowlineage.lineage.model import Column, Dataset
-from airflow_snowlineage.store.records import ParentRun
+from airflow_snowlineage.store.records import DagRun, ParentRun
 from demo.marquez import running_marquez
 from tests.events.cases import arrived, expected_edges
 from tests.events.endpoint import http
@@ -175,6 +175,50 @@ def test_airflows_own_run_is_neither_reopened_nor_overwritten(marquez, shop, air
     assert after == before if airflow_sent_it else after["state"] == "COMPLETED"
     ours = marquez.get("namespaces", shop.schema, "jobs", f"{job['name']}.write.{shop.name('A')}")
     assert ours["parentJobName"] == job["name"]
+
+
+def test_three_nights_of_a_pipeline_that_runs_changes_and_drops_a_table(marquez, shop):
+    def night(number, **tasks):
+        dag_run = DagRun(T0 + timedelta(days=number))
+        for task_id, sql in tasks.items():
+            shop.run(task_id, sql, run_id=f"night {number}", dag_run=dag_run)
+        shop.collect(1 + number / 5)
+        assert send(shop, marquez).pending == 0
+
+    def dataset(table):
+        return marquez.get("namespaces", shop.namespace, "datasets", shop.name(table))
+
+    def runs(job):
+        found = marquez.get("namespaces", shop.schema, "jobs", job, "runs")["runs"]
+        return sorted(found, key=lambda run: run["startedAt"])
+
+    def sources(table):
+        fields = dataset(table)["facets"]["columnLineage"]["fields"]
+        return {own["name"] for field in fields.values() for own in field["inputFields"]}
+
+    shop.cursor.execute("insert into src (id, x) values (1, 'a'), (2, 'b'), (3, 'c')")
+    shop.cursor.execute("insert into c (x) values ('z')")
+    copy = "insert into b (x) select x from a"
+    night(1, build="create or replace table a as select x from v", copy=copy)
+    assert sources("A") == {shop.name("V")}
+    night(2, build="create or replace table a as select x from c", copy=f"{copy} where missing")
+    night(3, tidy="drop table b")
+
+    task = f"{shop.schema}.build"
+    job = marquez.get("namespaces", shop.schema, "jobs", f"{task}.write.{shop.name('A')}")
+    assert job["parentJobName"] == task
+    assert marquez.get("namespaces", shop.schema, "jobs", task)["parentJobName"] == shop.schema
+    builds = [marquez.get("jobs", "runs", run["id"]) for run in runs(job["name"])]
+    written = [run["outputDatasetVersions"][0]["facets"] for run in builds]
+    assert [own["outputStatistics"]["rowCount"] for own in written] == [3, 1]
+    assert all(run["endedAt"] > run["startedAt"] for run in builds)
+    nominal = [run["facets"]["nominalTime"]["nominalStartTime"][:10] for run in builds]
+    assert nominal == ["2025-03-02", "2025-03-03"]
+    for name in (f"{shop.schema}.copy", f"{shop.schema}.copy.write.{shop.name('B')}"):
+        assert [run["state"] for run in runs(name)] == ["COMPLETED", "FAILED"]
+    assert sources("A") == {shop.name("C")}
+    assert dataset("V")["facets"]["datasetType"]["datasetType"] == "VIEW"
+    assert [dataset(table)["deleted"] for table in "AB"] == [False, True]
 
 
 def events_from(source, account):

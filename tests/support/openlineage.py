@@ -1,7 +1,7 @@
 """Checks of OpenLineage events: against the specification, and against what Marquez needs.
 
 OpenLineage publishes its JSON schemas in no package of its own. The crate pinned here carries
-unchanged copies from release 1.50.0. It lacks two of the facets that we send, so those are held to
+unchanged copies from release 1.50.0. It lacks four of the facets that we send, so those are held to
 the classes that ``openlineage-python`` generates from the same schemas.
 """
 
@@ -21,7 +21,12 @@ from urllib.parse import urlsplit
 import msgspec
 import pytest
 from jsonschema import Draft202012Validator, FormatChecker, ValidationError
-from openlineage.client.facet_v2 import external_query_run, extraction_error_run
+from openlineage.client.facet_v2 import (
+    dataset_type_dataset,
+    external_query_run,
+    extraction_error_run,
+    nominal_time_run,
+)
 from referencing import Registry, Resource
 
 _CRATE = "datafusion-openlineage@0.0.7"
@@ -29,6 +34,8 @@ _SHA256 = "6a76cd49d4134a44d91d0224c9a8a9bbe586900131437680c990a2c7d5c1bf72"
 NO_SCHEMAS = "the OpenLineage JSON schemas cannot be downloaded: that needs cargo 1.82 or later"
 
 _GENERATED = {
+    "datasetType": dataset_type_dataset.DatasetTypeDatasetFacet,
+    "nominalTime": nominal_time_run.NominalTimeRunFacet,
     "externalQuery": external_query_run.ExternalQueryRunFacet,
     "extractionError": extraction_error_run.ExtractionErrorRunFacet,
 }
@@ -45,7 +52,7 @@ def validate(event):
     """Raise ValidationError unless the event, and each of its facets, is as its schema says."""
     _check(event, "https://openlineage.io/spec/2-0-2/OpenLineage.json#/$defs/RunEvent")
     for owner in (event["run"], event["job"], *event.get("inputs", ()), *event.get("outputs", ())):
-        for key, facet in owner.get("facets", {}).items():
+        for key, facet in (owner.get("facets", {}) | owner.get("outputFacets", {})).items():
             if key in _GENERATED:
                 _check_generated(facet, _GENERATED[key])
                 continue
@@ -66,7 +73,8 @@ def column_edges(events):
         inputs = {(d["namespace"], d["name"]): _columns(d) for d in event.get("inputs", ())}
         for output in event.get("outputs", ()):
             written = _columns(output)
-            for column, entry in output["facets"]["columnLineage"]["fields"].items():
+            lineage = output["facets"].get("columnLineage", {"fields": {}})
+            for column, entry in lineage["fields"].items():
                 assert column in written, f"{column} is not in the output's schema"
                 for source in entry["inputFields"]:
                     read = inputs.get((source["namespace"], source["name"]), ())

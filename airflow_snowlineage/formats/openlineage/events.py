@@ -30,7 +30,7 @@ PRODUCER = f"pkg:pypi/airflow-snowlineage@{__version__}"
 _CORE = "https://openlineage.io/spec/2-0-2/OpenLineage.json"
 _FACET_VERSIONS = {
     "ColumnLineageDatasetFacet": "1-2-0",
-    "DatasetTypeDatasetFacet": "1-0-0",
+    "DatasetTypeDatasetFacet": "1-0-1",
     "ErrorMessageRunFacet": "1-0-1",
     "ExternalQueryRunFacet": "1-0-2",
     "ExtractionErrorRunFacet": "1-1-2",
