@@ -105,6 +105,7 @@ def test_the_late_row_of_conditional_ddl_is_still_used(world):
 
 
 def test_conditional_ddl_that_is_known_to_have_done_something_is_waited_for(world):
+    world.sql("insert into a (x) values (1)")
     world.sandbox.hold()
     filled = world.task("create table if not exists d as select x from a")
     dropped = world.task("drop table if exists c", task="other", took_effect=True)

@@ -146,7 +146,7 @@ def test_the_whole_account_has_every_view_and_dynamic_table(world, made_long_ago
     whole_account(world)
     assert world.poll().warning is None
     assert arrows(below(world, "a.x")) == {*CHAIN, "MID>LIVE", "LIVE>LATER"}
-    assert arrows(below(world, "c")) == {"C>TRAP"}
+    assert arrows(below(world, "c")) == {"C.X>TRAP.X", "C.Y>TRAP.Y"}
     assert set(below(world, "live").graph.kinds.values()) == {"dynamic table"}
 
     world.poll(hours(4))
@@ -165,7 +165,9 @@ def test_a_view_that_cannot_be_parsed_is_a_gap_until_its_dependencies_come(world
     with world.sandbox.failing("missing_grant", matching="object_dependencies"):
         assert "dynamic tables" in world.poll().warning
     assert ".S.ODD" in " ".join(below(world, "a.x").coverage.notices)
-    assert ".S.ODD" in " ".join(Catalog(world.store).impact(f"{world.database}.s.b").unknown)
+    for name, may_be_read in (("a.y", True), ("b", False)):
+        unknown = Catalog(world.store).impact(f"{world.database}.s.{name}").unknown
+        assert (".S.ODD" in " ".join(unknown)) == may_be_read
     world.poll(hours(1))
     answer = below(world, "a.x")
     assert arrows(answer) == {"A.X>B.X", "A>ODD"}

@@ -113,5 +113,6 @@ def test_loading_a_pruned_row_again_invents_no_writer(store):
     at = datetime(2026, 3, 1, 0, 1, tzinfo=UTC)
     load(store, "q1", {"write": "ORDERS", "columns": {"A": "ARCHIVE.A"}}, at)
     assert edges(store) == RELEASED["edges"]
-    # That release gave no event to a swap in another task, so this is its first.
-    assert send(store) == ["shop.publish.write.DB.S.REPORT", *RELEASED["unsent"]]
+    # That release gave no event to a swap in another task, or to a drop, so these are the first.
+    new = ["shop.publish.write.DB.S.REPORT", "shop.publish.drop.DB.S.REPORT_NEW"]
+    assert send(store) == [*new, *RELEASED["unsent"]]

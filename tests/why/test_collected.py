@@ -17,3 +17,12 @@ def test_a_poll_stores_counts(url):
         writes = Catalog(store).describe(f"{world.database}.S.B").writes
     rows = {write.writer.task_id: write.rows for write in writes if write.writer.task_id}
     assert rows == {"fill": 3, "mend": 2, "trim": 1}
+
+
+def test_a_view_is_not_among_the_tables_to_judge(url):
+    with Sandbox() as sandbox, Store.open(url) as store:
+        world = World(store, sandbox)
+        world.task("insert into b (x) select x from a", "create view over_b as select x from b")
+        world.poll()
+        answer = Catalog(store).why(f"{world.database}.S.OVER_B")
+    assert [table.parts[-1] for table in answer.not_known] == ["B"]
