@@ -32,7 +32,7 @@ from airflow_snowlineage.store.graph import (
 from airflow_snowlineage.store.records import Scope
 from airflow_snowlineage.store.runs import Unfinished
 
-WITHOUT_READS = ", but not plain SELECTs."
+WITHOUT_READS = " Plain SELECTs are not included."
 
 
 def cover(
@@ -97,8 +97,8 @@ def cover(
         unfinished = [each for each in view.unfinished_among(near) if not each.ran_again]
 
     times = [moment for span in spans for moment in (span.first, span.last) if moment]
-    whose = _whose(view, times, spans) if dag_id is None else f" by DAG {dag_id}"
-    return _coverage(view, times, unfinished, cut_short, notices, whose)
+    whose = _whose(view, times, spans) if dag_id is None else (f" by DAG {dag_id}", "")
+    return _coverage(view, times, unfinished, cut_short, notices, *whose)
 
 
 def _names(view: VisibleGraph, ids: Collection[int]) -> set[str]:
@@ -116,19 +116,24 @@ def cover_runs(
     return _coverage(view, times, unfinished, cut_short, notices, " by these tasks")
 
 
-def _whose(view: VisibleGraph, times: Sequence[datetime], spans: Iterable[DagSpan]) -> str:
-    """Writers other than tasks are known only for the times that were collected or loaded."""
+def _whose(
+    view: VisibleGraph, times: Sequence[datetime], spans: Iterable[DagSpan]
+) -> tuple[str, str]:
+    """Return whose writes are all covered, and a sentence on those that are covered in part.
+
+    Writers other than tasks are known only for the times that were collected or loaded.
+    """
     if view.visible is not None:
-        return " by the DAGs that you may read"
+        return " by the DAGs that you may read", ""
     latest = {span.account: span for span in write_spans(view.conn)}.values()
     if not latest or not times:
         has_others = any(span.first and not span.dag_id for span in spans)
-        return "" if has_others else " by Airflow's tasks only"
+        return "" if has_others else " by Airflow's tasks only", ""
     start, end = max(span.start for span in latest), min(span.end for span in latest)
     if start <= min(times) and max(times) <= end:
-        return " by every writer"
-    others = f"by others {spell_span(start, end)}" if start < end else "by some others"
-    return f" by Airflow's tasks (and {others})"
+        return " by every writer", ""
+    part = spell_span(start, end) if start < end else "in part"
+    return " by Airflow's tasks", f" Other writers are covered {part}."
 
 
 def _is_in(scope: Scope, task: WriteSummary) -> bool:
@@ -142,6 +147,7 @@ def _coverage(
     cut_short: Iterable[WriteSummary],
     notices: Iterable[str],
     whose: str,
+    others: str = "",
 ) -> Coverage:
     pending, incomplete = [e for e in unfinished if e.waiting], [e for e in unfinished if e.gap]
     gaps = [
@@ -155,7 +161,8 @@ def _coverage(
 
     summary = f"As of {spell_time(view.as_of)}. " if view.as_of else ""
     if times:
-        summary += f"Covers writes{whose}, {spell_span(min(times), max(times))}{WITHOUT_READS}"
+        span = spell_span(min(times), max(times))
+        summary += f"Covers writes{whose}, {span}.{others}{WITHOUT_READS}"
     else:
         summary += "No writes are on record."
     warning = [f"Edges may be missing: {'; '.join(gaps)}."] if gaps else []
@@ -172,8 +179,8 @@ def _coverage(
 
 def with_readers(coverage: Coverage, days: Days, *notices: str) -> Coverage:
     """Return the coverage of an answer that has readers as well as edges."""
-    writes = coverage.summary.removesuffix(WITHOUT_READS).removesuffix(".")
+    writes = coverage.summary.removesuffix(WITHOUT_READS)
     reads = f"All readers on {days}" if days.count else "Not all readers"
-    summary = f"{writes}. {reads}."
+    summary = f"{writes} {reads}."
     others = (own for own in coverage.notices if own != coverage.summary)
     return replace(coverage, summary=summary, notices=(*others, *notices, summary))

@@ -77,8 +77,7 @@ _SENTENCES = {
     GapKind.UNRECORDED: "Snowflake does not record every read of {names}. Check those by hand.",
     GapKind.LEFT_OUT: "include_objects or exclude_objects left out {names}. Change that, and then "
     "load a new export or run `snowlineage backfill --since 90d --restart`.",
-    GapKind.YOUNG: "{names} has not been there for all the days needed. Ask with fewer --days, or "
-    "ask again later.",
+    GapKind.YOUNG: "Too new to judge: {names}. Ask with fewer --days, or ask again later.",
 }
 
 

@@ -221,7 +221,7 @@ def _fix(cause: Finding) -> str:
         case FindingKind.EARLY_READ:
             return f"To run it again, and all that read it: {command} --rebuild"
         case FindingKind.CHANGED_SOURCES | FindingKind.CHANGED_FORMULA:
-            return f"If that was a mistake, once {writer} is mended: {command} --rebuild"
+            return f"If that was a mistake, once {writer} is fixed: {command} --rebuild"
         case FindingKind.FAILED | FindingKind.MISSING:
             return f"Once {writer} has succeeded: {command}"
     return f"Once {name_of(cause.table)} has the right rows: {command}"

@@ -18,7 +18,8 @@ from tests.support.shared import shared_files
 
 NOTICES = """\
 Edges may be missing: 1 task run pending (marts/audit).
-Covers writes by Airflow's tasks only, from 2026-03-01 01:00 to 04:00 UTC, but not plain SELECTs.
+Covers writes by Airflow's tasks only, from 2026-03-01 01:00 to 04:00 UTC. \
+Plain SELECTs are not included.
 """
 
 
@@ -133,13 +134,13 @@ def test_every_format_names_the_tables_and_states_its_limits(ask, to, level):
         result = ask(*question, "--to", to, "--level", level)
         assert result.exit_code == 0, result.stderr
         assert "MART" in result.stdout
-        assert "not plain SELECTs" in result.stdout + result.stderr
+        assert "Plain SELECTs are not included" in result.stdout + result.stderr
 
 
 def test_since_lists_task_instances_in_order(ask):
     result = ask("downstream", "raw.x", "--since", "2026-02-28T17:30-08:00")
     assert result.stdout.splitlines()[:3] == [
-        "3 task instances took in DB.S.RAW.X since 2026-03-01 01:30:00 UTC. Rerun in this order:",
+        "3 task instances got data from DB.S.RAW.X since 2026-03-01 01:30:00 UTC. Rerun in this order:",
         "  1. ingest/load  run ID two, 2026-03-01 02:00",
         "       DB.S.RAW -> DB.S.STG",
     ]

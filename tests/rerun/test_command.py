@@ -254,4 +254,4 @@ def test_a_task_that_builds_a_whole_dbt_project_is_told_which_models_would_do(wo
             for name, sql in models.items()
         ],
     )
-    assert "Less would do: dbt build --select orders\n" in rerun(status=0)
+    assert "This smaller command is enough: dbt build --select orders\n" in rerun(status=0)

@@ -115,7 +115,7 @@ def test_a_column_that_is_newer_than_the_first_day_needed_gets_no_all_clear(url,
     load(*rows.month(), rows.write("T", A="S.A", B="S.B"), rows.read("T.A"))
     load(rows.rebuild("T", A="S.A", B="S.B", NEW="S.C", day=5))
     run(url, "impact", "t.b")
-    assert "D.S.T.NEW has not been there" in run(url, "impact", "t.new", status=3).stdout
+    assert "Too new to judge: D.S.T.NEW" in run(url, "impact", "t.new", status=3).stdout
     assert "  D.S.T: B\n" in run(url, "unused").stdout
 
 

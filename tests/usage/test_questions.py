@@ -83,7 +83,7 @@ def test_the_text_leads_with_the_verdict_and_says_what_it_rests_on(url, load):
     assert clear.startswith("No use seen of D.S.SALES.ID on 32 days (2026-03-01 to 2026-04-01, ")
     assert "from a loaded file" in clear
     assert "share's consumers" in clear
-    assert "plain SELECTs" not in clear
+    assert "Plain SELECTs" not in clear
 
 
 def test_a_column_that_is_only_filtered_on_leads_with_that(url, load):
@@ -136,7 +136,7 @@ def test_there_is_no_all_clear_until_a_day_has_every_reader_and_every_writer(url
 def test_a_table_that_is_newer_than_the_first_day_needed_gets_no_all_clear(load, ask):
     load(*SHOP)
     load(rebuild("NEW", X="RAW.ID", day=31))
-    assert "D.S.NEW has not been there" in ask("impact", "new", status=3)["unknown"][0]
+    assert "Too new to judge: D.S.NEW" in ask("impact", "new", status=3)["unknown"][0]
     assert ask("impact", "new", "--days", 2)["days"]["count"] == 2
 
 

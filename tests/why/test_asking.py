@@ -75,4 +75,4 @@ def test_describe_lists_recent_writes(bad_morning, url):
     assert (latest.rows, latest.presumed, before.rows, before.presumed) == (200, True, 400, False)
     text = run(url, "describe", "RAW").stdout.partition("Recent writes:")[2]
     assert "intake/load  200 rows" in text
-    assert f"query {latest.query_ids[0]}, presumed" in text
+    assert f"query {latest.query_ids[0]}, not yet in ACCESS_HISTORY" in text

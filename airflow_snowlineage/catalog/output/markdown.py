@@ -48,7 +48,7 @@ def to_markdown(answer: Impact | ChangeImpact) -> str:
         items = [f"{_code(str(n.place))} would fail: {_text(n.text)}" for n in answer.failing]
         items += (*map(_alteration, answer.altered), *map(_removal, answer.removed))
         blocks += ["\n".join(_bullets(items))]
-        blocks += [_inline("Mended here", [_code(name_of(each)) for each in answer.mended])]
+        blocks += [_inline("Fixed here", [_code(name_of(each)) for each in answer.mended])]
     readers = dict.fromkeys(own.reader for own in answer.readers if not own.reader.dag_id)
     if isinstance(answer, Impact):
         readers |= dict.fromkeys(use.by for use in answer.uses if not use.by.dag_id)

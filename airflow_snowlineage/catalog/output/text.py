@@ -312,7 +312,7 @@ def _why(answer: Why, layout: TextOptions) -> Iterator[Section]:
         who += f", run {write.writer.run_id}." if write.writer.run_id else "."
         notes = [
             who,
-            *["The count is the task's own. The table is presumed from its last run."]
+            *["The count is the task's own. The table is the one that it wrote in its last run."]
             * write.presumed,
         ]
         reached = [*map(_effect, cause.follows), *cause.dashboards]
@@ -334,7 +334,7 @@ def _effect(finding: Finding) -> str:
 
 def _table_write_line(write: TableWrite, layout: TextOptions) -> Line:
     rows = "" if write.rows is None else f"  {counted(write.rows, 'row')}"
-    notes = [f"query {write.query_ids[-1]}", *["presumed"] * write.presumed]
+    notes = [f"query {write.query_ids[-1]}", *["not yet in ACCESS_HISTORY"] * write.presumed]
     return Line(f"{layout.time(write.at)}  {task_name(write.writer)}{rows}", ", ".join(notes))
 
 
@@ -342,27 +342,28 @@ def _table_write_line(write: TableWrite, layout: TextOptions) -> Line:
 def _reruns(reruns: Reruns, layout: TextOptions) -> Iterator[Section]:
     what = f"{listed([start.name for start in reruns.starts])} since {spell_time(reruns.since)}"
     if not reruns.tasks:
-        yield [Line(f"No task is known to have taken in {what}.", style="bold")]
+        yield [Line(f"No task is known to have read {what}.", style="bold")]
         return
-    took_it_in = [rerun for rerun in reruns.tasks if rerun.moves]
-    kinds = Counter("task instance" if r.task.dag_id else "outside writer" for r in took_it_in)
+    readers = [rerun for rerun in reruns.tasks if rerun.moves]
+    kinds = Counter("task instance" if r.task.dag_id else "outside writer" for r in readers)
     who = " and ".join(counted(kinds[kind], kind) for kind in sorted(kinds, reverse=True))
-    others = len(reruns.tasks) - len(took_it_in)
+    others = len(reruns.tasks) - len(readers)
     more = f", and {others:,} more must run with them" if others else ""
-    verdict = f"{who} took in {what}{more}. Rerun in this order:"
+    verdict = f"{who} got data from {what}{more}. Rerun in this order:"
     lines = [Line(verdict, style="bold")]
     for number, rerun in enumerate(reruns.tasks, start=1):
         notes = [f"run ID {rerun.task.run_id}"] * bool(rerun.task.run_id) + [layout.time(rerun.at)]
-        notes += ["presumed from its last known edges"] * rerun.presumed
+        notes += ["going by its last known edges"] * rerun.presumed
         notes += ["possible"] * rerun.possible
         name = task_name(rerun.task) + _index(rerun.task, rerun.map_name)
+        name = name if rerun.task.dag_id else f"Outside Airflow, the write by {name}"
         lines.append(Line(name, ", ".join(notes), margin=f"{number:>3}. "))
         lines += (Line(f"{name_of(a)} -> {name_of(b)}", margin=" " * 7) for a, b in rerun.moves)
         if rerun.reason:
             lines.append(Line(rerun.reason, margin=" " * 7))
         if rerun.dbt_models:
             command = shlex.join(("dbt", "build", "--select", *rerun.dbt_models))
-            lines.append(Line(f"Less would do: {command}", margin=" " * 7))
+            lines.append(Line(f"This smaller command is enough: {command}", margin=" " * 7))
         marks = [
             f"{'may append' if table in rerun.appends_in_doubt else 'appends'} to {name_of(table)}"
             for table in rerun.appends
@@ -746,7 +747,7 @@ def _change(answer: ChangeImpact, layout: TextOptions) -> Iterator[Section]:
         lines.append(Line(f"{name_of(removal.column)} is {removal.how} in {removal.place}"))
         lines += (Line(" ".join(use).strip(), margin="  ") for use in dict.fromkeys(uses(each)))
     yield lines
-    yield titled("Mended by this change:", map(Line, names_of(answer.mended)))
+    yield titled("Fixed by this change:", map(Line, names_of(answer.mended)))
     yield titled("Downstream of what breaks:", map(Line, names_of(answer.downstream)))
     yield titled("Readers:", reading_lines(answer.readers, layout))
     yield titled("Tasks:", map(task_line, answer.tasks))
