@@ -10,7 +10,8 @@ from airflow_snowlineage.cli.main import main
 from airflow_snowlineage.provider_info import get_provider_info
 from tests.support.shared import REPO
 
-PAGES = [REPO / "README.md", *sorted((REPO / "docs").glob("*.md"))]
+MANUAL = sorted((REPO / "docs").glob("*.md"))
+PAGES = [REPO / "README.md", REPO / "CONTRIBUTING.md", *MANUAL]
 REFERENCE = (REPO / "docs" / "reference.md").read_text()
 
 
@@ -59,7 +60,7 @@ def test_links_lead_somewhere(page):
 
 def test_the_readme_lists_every_page():
     readme = PAGES[0].read_text()
-    assert not [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme]
+    assert not [page.name for page in MANUAL if f"(docs/{page.name})" not in readme]
 
 
 def test_the_recipes_and_the_changelog_name_this_version():
