@@ -17,7 +17,9 @@ from typing import Any
 
 from airflow_snowlineage import Scope, open_catalog
 from airflow_snowlineage.catalog.answers import Status
+from airflow_snowlineage.catalog.pages import refresh_overview
 from airflow_snowlineage.sandbox import Sandbox
+from airflow_snowlineage.settings import Settings
 from airflow_snowlineage.store.database import Store
 from demo import bad_data, pull_request
 from demo.local_airflow import LocalAirflow, run_path
@@ -133,6 +135,9 @@ def _demonstrate(options: argparse.Namespace, folder: Path, servers: ExitStack) 
         _show_marquez(marquez)
     _say("Working in Snowflake outside Airflow, and backfilling with collect = account")
     show_whole_account(sandbox, airflow)
+    # The collector would take minutes to bring the home up to what was just printed.
+    with Store.open(f"sqlite:///{store}") as opened:
+        refresh_overview(opened, Settings(), force=True)
     sandbox.set_lag(options.lag)
 
     print("Airflow was real. Snowflake was a simulation, and so were the rows behind this.\n")

@@ -115,7 +115,7 @@ def _finished_runs(*, for_gallery: bool) -> Iterator[LocalAirflow]:
             if for_gallery:
                 show_whole_account(sandbox, airflow)
                 with Store.open(f"sqlite:///{folder}/snowlineage.db") as store:
-                    refresh_overview(store, Settings())
+                    refresh_overview(store, Settings(), force=True)
             yield airflow
 
 

@@ -180,6 +180,8 @@ class Rerun(Struct, frozen=True):
     """Why no new try is safe."""
     dbt_models: tuple[str, ...] = ()
     """If its task builds a whole dbt project, the models that would do."""
+    ran_again_at: datetime | None = None
+    """When its latest try began, if that was after the one that read the bad data."""
 
     @property
     def read(self) -> tuple[Dataset, ...]:
@@ -436,6 +438,8 @@ class Impact(Struct, frozen=True):
     kinds: tuple[UseKind, ...] = ()
     """The kinds of use that were found, the weightiest first."""
     last_use: datetime | None = None
+    dependents: tuple[Dataset, ...] = ()
+    """The tables, views and stages that the summary counts."""
 
     @property
     def starts(self) -> tuple[Match, ...]:

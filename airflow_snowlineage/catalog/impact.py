@@ -123,6 +123,7 @@ def impact(
         unknown=unknown,
         days=record.days,
         uses=uses,
+        dependents=tuple(sorted(dependents)),
         kinds=_kinds(names, dependents, readers, by_writes),
         last_use=max(
             (*(own.last_read for own in readers), *(seen.last for seen in by_writes)), default=None

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import UTC, date, datetime, timedelta
 from itertools import islice
 from typing import NamedTuple
@@ -17,7 +17,15 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from airflow_snowlineage.catalog.answers import Cause, FindingKind, Race, WhyVerdict
+from airflow_snowlineage.catalog.answers import (
+    Cause,
+    Derived,
+    Description,
+    FindingKind,
+    Race,
+    WhyVerdict,
+    tags_text,
+)
 from airflow_snowlineage.catalog.graph import VisibleGraph
 from airflow_snowlineage.catalog.impact import describe
 from airflow_snowlineage.catalog.order import check_order
@@ -27,7 +35,7 @@ from airflow_snowlineage.catalog.output.json import (
     members,
     write_document,
 )
-from airflow_snowlineage.catalog.record import DAYS
+from airflow_snowlineage.catalog.record import DAYS, Record
 from airflow_snowlineage.catalog.sensitive import sensitive
 from airflow_snowlineage.catalog.trace import Walk
 from airflow_snowlineage.catalog.unused import unused
@@ -36,8 +44,9 @@ from airflow_snowlineage.catalog.words import counted, listed
 from airflow_snowlineage.catalog.writers import last_writes
 from airflow_snowlineage.collect.health import StoreStatus, read_status
 from airflow_snowlineage.formats.json import end_document
+from airflow_snowlineage.lineage.accesses import How
 from airflow_snowlineage.lineage.lookup import Match
-from airflow_snowlineage.lineage.model import WHOLE, Column, Sources, name_of
+from airflow_snowlineage.lineage.model import WHOLE, Column, Dataset, Sources, name_of
 from airflow_snowlineage.settings import Settings
 from airflow_snowlineage.store.database import Meta, Store, read_meta, save_meta
 from airflow_snowlineage.store.datasets import dataset_id, list_copies, read_datasets
@@ -77,6 +86,7 @@ def schema_page(view: VisibleGraph, schema: Schema) -> Document:
     writes = view.writes_into(tables)
     read = read_datasets(view.conn, tables) if view.visible is None else {}
     dropped = view.dropped_at({table.column.dataset: id_ for id_, table in tables.items()})
+    renamed = _new_names(view, schema.account, dropped)
     kinds = {own.dataset: own.kind for own in read.values() if own.kind}
     for _, summary in view.summaries((), tables):
         kinds.update(summary.kinds)
@@ -86,6 +96,7 @@ def schema_page(view: VisibleGraph, schema: Schema) -> Document:
         return match_document(table) | {
             "kind": kinds.get(table.column.dataset),
             "dropped_at": dropped.get(table.column.dataset),
+            "renamed_to": renamed.get(table.column.dataset),
             "writer": write_document(latest[0]) if latest else None,
             "last_read": read[id_].last_read if id_ in read else None,
         }
@@ -106,8 +117,14 @@ def table_page(
     for (source, _), info in sorted(walk.edges.items(), key=lambda edge: edge[1].last_seen):
         if source.dataset != table.column.dataset:
             made_from[name_of(source.dataset)] = info.last_seen
+    dataset = table.column.dataset
+    dropped = {dataset: described.dropped_at} if described.dropped_at else {}
     return members(described) | {
         "table": match_document(table),
+        "asked_columns": [own.column.name for own in matches if own.column.name != WHOLE],
+        "former_columns": _former_columns(view, described),
+        "renamed_to": _new_names(view, table.account, dropped).get(dataset),
+        "checks": _checks_of(view, table),
         "sources": sources,
         "targets": {
             column.name: [end_document(Column(dataset, WHOLE)) for dataset in column.feeds]
@@ -117,6 +134,52 @@ def table_page(
         "cut": walk.cut,
         "reads_by_day": _reads_by_day(view, table),
     }
+
+
+def _new_names(
+    view: VisibleGraph, account: str, dropped: Mapping[Dataset, datetime]
+) -> dict[Dataset, str]:
+    """Return the new name of each table that lost its name by a rename, and not by a drop."""
+    if not dropped:
+        return {}
+    return {
+        seen.access.dataset: name_of(seen.access.other)
+        for seen in Record(view, account, DAYS).accesses(dropped)
+        if seen.access.how is How.RENAMED_TO
+        and seen.access.other
+        and seen.last >= dropped[seen.access.dataset]
+    }
+
+
+def _former_columns(view: VisibleGraph, described: Description) -> list[str]:
+    """Return the columns that the last rebuild left out, and that nothing has touched since."""
+    id_ = dataset_id(described.table.account, described.table.column.dataset)
+    current = view.current_writes([id_])[id_]
+    rebuilt = max((write.seen_at for write in current if write.rebuilds), default=None)
+    written = {name for _, summary in view.summaries(current) for name in summary.columns}
+    if rebuilt is None or not written or any(write.incomplete for write in current):
+        return []
+    fed_since = {table for table, info in described.feeds.items() if info.last_seen > rebuilt}
+    return [
+        column.name
+        for column in described.columns
+        if column.name not in written
+        and not (column.type or fed_since.intersection(column.feeds))
+        and not (column.last_read and column.last_read > rebuilt)
+    ]
+
+
+def _checks_of(view: VisibleGraph, table: Match) -> list[Document]:
+    """Return what the home lists for a table. Only those who may read every DAG see that."""
+    stored = _stored(view) if view.visible is None else None
+    if stored is None:
+        return []
+    key = table.account, name_of(table.column.dataset)
+    return [
+        {"title": check.title, "advice": check.advice, "items": items, "at": stored.at}
+        for check in stored.checks
+        if (items := [item for item in check.items if (item.account, item.table) == key])
+    ]
 
 
 def _reads_by_day(view: VisibleGraph, table: Match) -> list[tuple[date, int | None]]:
@@ -141,6 +204,7 @@ def _schema_of(table: Match) -> tuple[str, ...]:
 
 
 _LISTED = 12
+_MOST_ITEMS = 10_000
 # It is worked out again once that takes under a hundredth of the time, and at least hourly.
 _REST = 100
 _LONGEST_REST = timedelta(hours=1)
@@ -155,17 +219,24 @@ class Item(Struct, frozen=True, omit_defaults=True):
     account: str | None = None
     dag_id: str | None = None
     at: datetime | None = None
+    table: str | None = None
+    """The table whose page shows it too."""
+    column: str | None = None
 
 
 class Check(Struct, frozen=True):
     title: str
     count: int
     items: list[Item]
-    """The first few."""
     unknown: list[str]
     """What could not be judged."""
     command: str
     """It lists them all."""
+    advice: str = ""
+    """What to do about an item."""
+
+    def shortened(self) -> Check:
+        return replace(self, items=self.items[:_LISTED])
 
 
 class Overview(Struct, frozen=True):
@@ -176,11 +247,11 @@ class Overview(Struct, frozen=True):
     checks: list[Check]
 
 
-def refresh_overview(store: Store, settings: Settings) -> bool:
-    """Work it out and store it, if it is due."""
+def refresh_overview(store: Store, settings: Settings, *, force: bool = False) -> bool:
+    """Work it out and store it, if it is due or forced."""
     now, began = datetime.now(UTC), time.monotonic()
     with store.reading() as conn:
-        last = _stored(VisibleGraph(conn, None))
+        last = None if force else _stored(VisibleGraph(conn, None))
     if last and timedelta(0) <= now - last.at < min(last.took * _REST, _LONGEST_REST):
         return False
     collection = _collection(read_status(store, settings), settings)
@@ -233,9 +304,12 @@ def _stored(view: VisibleGraph) -> Overview | None:
         return None
 
 
-def _check(title: str, items: Sequence[Item], unknown: Sequence[str], command: str) -> Check:
+def _check(
+    title: str, items: Sequence[Item], unknown: Sequence[str], command: str, advice: str = ""
+) -> Check:
     first_unknown = list(dict.fromkeys(unknown))[:_LISTED]
-    return Check(title, len(items), list(items[:_LISTED]), first_unknown, f"snowlineage {command}")
+    kept = list(items[:_MOST_ITEMS])
+    return Check(title, len(items), kept, first_unknown, f"snowlineage {command}", advice)
 
 
 def _races(view: VisibleGraph) -> Check:
@@ -244,27 +318,38 @@ def _races(view: VisibleGraph) -> Check:
         Item(f"{race.dag_id}: add {race.fix}", race_text(race), dag_id=race.dag_id)
         for race in found.races
     ]
-    return _check("Races between tasks", items, found.unknown, "check-order")
+    return _check("Missing task dependencies", items, found.unknown, "check-order")
 
 
 def race_text(race: Race) -> str:
     tables = listed([name_of(table) for table in race.tables])
+    so_far = race.came_first if race.read_first else "So far they ran in the right order by chance."
     return (
         f"Task {race.reader} {race.reader_verb} {tables}, which {race.writer} {race.verb}, and "
-        f"neither waits for the other. {race.came_first}"
+        f"neither waits for the other. {so_far}"
     )
 
 
 def _copies(view: VisibleGraph, accounts: Sequence[str], settings: Settings) -> Check:
-    items, unknown = [], []
+    items: list[Item] = []
+    unknown = []
     for account in accounts:
         found = sensitive(view, account, (), DAYS, settings)
-        for copy in found.copies:
-            name, sources = name_of(copy.column), listed([name_of(own) for own in copy.sources])
-            items.append(Item(name, f"From {sources}", name, account))
+        items += (_copy_item(copy, account) for copy in found.copies)
         if found.verdict == "unknown":
             unknown.append(found.summary)
-    return _check("Unprotected copies of personal data", items, unknown, "sensitive")
+    advice = (
+        "Set the source's tag or a masking policy on the copy, or stop copying the data and "
+        "delete what is there. Files that were unloaded can only be deleted."
+    )
+    return _check("Unprotected copies of personal data", items, unknown, "sensitive", advice)
+
+
+def _copy_item(copy: Derived, account: str) -> Item:
+    name, sources = name_of(copy.column), listed([name_of(own) for own in copy.sources])
+    detail = f"{'Possibly from' if copy.possible else 'From'} {sources}, tagged {tags_text(copy)}"
+    table = name_of(copy.column.dataset)
+    return Item(name, detail, name, account, table=table, column=copy.column.name or None)
 
 
 def _no_use(view: VisibleGraph, accounts: Sequence[str], settings: Settings) -> Check:
@@ -274,9 +359,14 @@ def _no_use(view: VisibleGraph, accounts: Sequence[str], settings: Settings) -> 
         found = unused(view, account, DAYS, settings)
         for table in () if found.unknown else found.tables:
             name = name_of(table.dataset)
-            items.append(Item(name, f"No use seen on {found.days}", name, account))
+            detail = f"No read seen of it, or of anything made from it, on {found.days}"
+            items.append(Item(name, detail, name, account, table=name))
         unknown += found.unknown
-    return _check("Tables with no use seen", items, unknown, "unused")
+    advice = (
+        "Ask its writer whether it is still needed. If not, stop the writes and drop it, "
+        "after any tables and views that are made from it."
+    )
+    return _check("Tables that lead to no reader", items, unknown, "unused", advice)
 
 
 def _collection(status: StoreStatus, settings: Settings) -> Check:
@@ -292,7 +382,8 @@ def _collection(status: StoreStatus, settings: Settings) -> Check:
         items.append(Item(oldest.account, detail, dag_id=oldest.dag_id))
     if count := status.attempts.incomplete:
         items.append(Item(f"{counted(count, 'task attempt')} incomplete", "Edges may be missing."))
-    return _check("Collection that is behind", items, (), "status")
+    advice = "Check that the collector DAG is on. Run `snowlineage doctor` to test the setup."
+    return _check("Collection that is behind", items, (), "status", advice)
 
 
 def _findings(view: VisibleGraph, accounts: Sequence[str]) -> Check:

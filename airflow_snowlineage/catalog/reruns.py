@@ -413,6 +413,9 @@ def _marked(
             assets=in_dag.assets if in_dag else None,
             dbt_models=_dbt_models(view, history.account, task, rerun.wrote),
             ended_at=min((end for end in ends if end and end >= rerun.at), default=None),
+            ran_again_at=max(
+                (one.started_at for one in own[1:] if one.started_at > rerun.at), default=None
+            ),
         )
 
 

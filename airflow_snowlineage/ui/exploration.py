@@ -2,23 +2,31 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from itertools import islice
 from typing import Annotated, Literal
 
 import msgspec
 from fastapi import APIRouter, Query, Response
+from msgspec.structs import asdict
 from pydantic import Field
 
-from airflow_snowlineage.catalog.answers import Why
+from airflow_snowlineage.catalog.answers import Impact, Why
 from airflow_snowlineage.catalog.catalog import Catalog
-from airflow_snowlineage.catalog.output.json import Document, match_document, reading_document
+from airflow_snowlineage.catalog.output.json import (
+    Document,
+    match_document,
+    reading_document,
+    task_document,
+)
 from airflow_snowlineage.catalog.render import to_document
 from airflow_snowlineage.catalog.trace import Expansion
 from airflow_snowlineage.catalog.words import parse_time
 from airflow_snowlineage.errors import InputError
 from airflow_snowlineage.formats.json import end_document
 from airflow_snowlineage.lineage.lookup import Match
-from airflow_snowlineage.lineage.model import WHOLE, Column, Dataset, Sources, Space
+from airflow_snowlineage.lineage.model import WHOLE, Column, Dataset, Sources, Space, name_of
+from airflow_snowlineage.lineage.usage import Reader
 from airflow_snowlineage.ui.questions import MOST_EDGES
 from airflow_snowlineage.ui.readers import ReadersCatalog
 from airflow_snowlineage.ui.replies import Strict, as_of_time, json_reply
@@ -62,8 +70,15 @@ class _Explore(_Named):
 
 
 @router.get("/explore/home")
-def home(catalog: ReadersCatalog) -> Response:
-    return json_reply(catalog.home_page())
+def home(catalog: ReadersCatalog, whole: str = "") -> Response:
+    """Give the first few items of each list, and all of the one whose command is ``whole``."""
+    page = catalog.home_page()
+    if "checks" in page:
+        page["findings"], *page["checks"] = (
+            check if check.command == f"snowlineage {whole}" else check.shortened()
+            for check in (page["findings"], *page["checks"])
+        )
+    return json_reply(page)
 
 
 @router.get("/explore/schema")
@@ -87,8 +102,26 @@ def verdict(ask: Annotated[_Named, Query()], catalog: ReadersCatalog) -> Respons
             "notices": list(dict.fromkeys((*impact.unknown, *impact.coverage.notices))),
             "covers": impact.coverage.summary,
             "readers": list(map(reading_document, busiest)),
+            "counted": _counted(impact),
         }
     )
+
+
+def _counted(impact: Impact) -> Document:
+    """Return everything that the verdict's summary counts."""
+
+    def each_once(actors: Iterable[Reader]) -> list[Document]:
+        return [{"name": own.name, **asdict(own)} for own in dict.fromkeys(actors)]
+
+    return {
+        "tables": [
+            {"name": name_of(table), "kind": impact.graph.kinds[table]}
+            for table in impact.dependents
+        ],
+        "writers": each_once(use.by for use in impact.uses if not use.by.dag_id),
+        "readers": each_once(reading.reader for reading in impact.readers),
+        "tasks": list(map(task_document, impact.tasks)),
+    }
 
 
 @router.get("/explore/reruns")

@@ -85,7 +85,7 @@ def test_what_feeds_another_table_is_never_shown_as_unread(visit, account, error
     expect(card(viewer, "Made from").get_by_role("link")).to_have_text(["D.S.PEOPLE"])
     viewer.root.get_by_role("link", name="Can I drop it?").click()
     expect(viewer(".panel h2")).to_have_text("SPARE")
-    expect(viewer(".verdict > b")).to_have_text("No use seen")
+    expect(viewer(".panel .verdict > b")).to_have_text("No use seen")
 
 
 def test_a_column_that_is_only_filtered_on_is_listed_as_used(visit, errors):
@@ -188,20 +188,24 @@ def test_a_dashboard_is_drawn_under_its_own_name(visit, page, account, errors):
 def test_a_selected_column_says_whether_it_is_used_and_shows_its_readers(visit, account, errors):
     viewer = visit("explore", "name=mart", site=account)
     viewer.row("D.S.PEOPLE/EMAIL").click()
-    expect(viewer(".verdict > b")).to_have_text("It is in use")
+    expect(viewer(".panel .verdict > b")).to_have_text("It is in use")
     expect(viewer(".surface [data-kind=reader][data-lit] .name")).to_have_text("<b>BI")
     viewer.press("Only this path")
     assert [own["user"] for own in json.loads(viewer.download("JSON"))["readers"]] == ["<b>BI"]
     viewer.press("Only this path")
     viewer.row("D.S.MART/SPARE").click()
-    expect(viewer(".verdict > b")).to_have_text("No use seen")
+    expect(viewer(".panel .verdict > b")).to_have_text("No use seen")
 
 
 def test_without_the_accounts_reads_there_is_no_all_clear(visit, errors):
     viewer = visit("explore", "name=costs.total&select=SHOP.REPORTS.COSTS/TOTAL")
-    expect(viewer(".verdict > b")).to_have_text("Not known")
-    expect(viewer(".verdict > p").last).to_contain_text("Readers outside Airflow have not been")
-    expect(viewer(".verdict > p code").first).to_have_text("snowlineage backfill --since 34d")
+    expect(viewer(".panel .verdict > b")).to_have_text("Not known")
+    expect(viewer(".panel .verdict > p").last).to_contain_text(
+        "Readers outside Airflow have not been"
+    )
+    expect(viewer(".panel .verdict > p code").first).to_have_text(
+        "snowlineage backfill --since 34d"
+    )
     viewer.press("Overview")
     expect(card(viewer, "Read by")).to_contain_text("Not known")
 

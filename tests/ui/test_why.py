@@ -108,14 +108,23 @@ def test_a_dashboard_leads_to_the_cause_its_fix_and_its_chart(visit, errors):
     viewer.search("dashboard 7")
     cause = card(viewer, "Likely cause")
     expect(cause).to_contain_text("D.S.RAW got 200 rows")
-    expect(cause).to_contain_text("Written by <b>LOADER")
+    expect(cause).to_contain_text("Written by user <b>LOADER")
     expect(cause.locator(".command code")).to_contain_text("snowlineage rerun D.S.RAW --since")
     expect(viewer.root.get_by_role("button", name="Overview")).to_be_hidden()
     expect(viewer("[data-mark=affected]")).to_have_count(2)
     viewer("[data-mark=cause] .header").click()
+    expect(card(viewer, "Unusual writes")).to_contain_text("D.S.RAW got 200 rows")
     chart = viewer.root.get_by_role("img", name="The last write: 200 rows, usually")
     expect(chart.locator("g")).to_have_count(30)
     expect(chart.locator(".unusual")).to_have_count(1)
+
+
+def test_a_table_that_a_cause_reached_shows_its_own_write_and_leads_to_the_cause(visit, errors):
+    viewer = visit("explore", "name=mart&view=overview")
+    unusual = card(viewer, "Unusual writes")
+    expect(unusual.locator(".entry")).to_contain_text(["D.S.MART got 200 rows"])
+    unusual.get_by_role("link").click()
+    expect(card(viewer, "Likely cause")).to_contain_text("D.S.RAW got 200 rows")
 
 
 def test_a_finding_leads_to_its_view_and_a_comment_stays_text(visit, page, errors):

@@ -114,6 +114,7 @@ def _reruns(reruns: Reruns) -> Document:
                 "reason": rerun.reason or None,
                 "needs": rerun.needs,
                 "blocked": rerun.blocked or None,
+                "ran_again_at": rerun.ran_again_at,
             }
             for rerun in reruns.tasks
         ],

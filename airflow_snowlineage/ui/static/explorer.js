@@ -8,7 +8,7 @@ import { askable, fromRef, legible, toRef } from "../../formats/viewer/static/na
 import { searchBox } from "../../formats/viewer/static/search.js";
 import { sourcesControl } from "../../formats/viewer/static/toolbar.js";
 import { Viewer } from "../../formats/viewer/static/viewer.js";
-import { homePage, schemaPage } from "./home.js";
+import { homePage, listPage, schemaPage } from "./home.js";
 import { RerunPage } from "./rerun.js";
 import { ask, explainFailure, Feed, taskUrl } from "./server.js";
 import { TablePage } from "./table.js";
@@ -116,7 +116,9 @@ const viewer = new Viewer({
     why: new WhyPage(address),
     rerun: new RerunPage(address, subject),
   },
-  notesFor: () => verdictQuestion() && verdictBox(impact),
+  notesFor: () =>
+    verdictQuestion() &&
+    verdictBox(impact, { address, account: answer.start.account, retry: verdicts.refresh }),
   title: () => answer.start.text,
   // "Can I drop this column?" must show who only filters on it.
   usual: () => ({ indirect: answer?.start.column != null }),
@@ -130,7 +132,11 @@ const viewer = new Viewer({
 });
 const feeds = {
   graph: new Feed("explore/graph", showGraph, fail),
-  home: new Feed("explore/home", (home) => showPage(homePage(address, home)), fail),
+  home: new Feed(
+    "explore/home",
+    (home) => showPage(listPage(address, home) ?? homePage(address, home)),
+    fail,
+  ),
   schema: new Feed(
     "explore/schema",
     (found) => showPage(schemaPage(address, fromRef(address.get("schema")).name, found)),
@@ -149,10 +155,9 @@ function judged() {
   return address.get("of") ?? (address.get("to") ? null : address.get("select"));
 }
 
-/** A verdict is about today, so an earlier day has none. */
 function verdictQuestion() {
   const end = fromRef(judged());
-  const isAsked = end && answer && address.get("name") && !address.get("as_of");
+  const isAsked = end && answer && address.get("name");
   if (!isAsked || !["relation", "stage"].includes(end.space)) return null;
   return { name: askable(end), account: answer.start.account || null };
 }
@@ -168,14 +173,15 @@ function follow() {
   const questions = {
     graph,
     schema: schema ? { part: schema.name, account: address.get("account") } : null,
-    home: graph || schema ? null : {},
+    home: graph || schema ? null : { whole: address.get("list") },
   };
   for (const [name, feed] of Object.entries(feeds)) feed.follow(questions[name]);
   followSelection();
 }
 
+/** A verdict is about today, so none is asked for an earlier day. */
 function followSelection() {
-  if (verdicts.follow(verdictQuestion()) && impact) showVerdict(null);
+  if (verdicts.follow(address.get("as_of") ? null : verdictQuestion()) && impact) showVerdict(null);
 }
 
 function showPage(page) {
@@ -200,7 +206,7 @@ function draw() {
   const isBare = !["edges", "object_edges", "indirect", "readers"].some(
     (key) => shown[key]?.length,
   );
-  const text = "has no edge on record, which does not show that nothing uses it.";
+  const text = "has no recorded sources or targets. Queries may still read it.";
   const messages = [isBare && { tone: "info", title: legible(answer.start.text), text }];
   viewer.show(shown, { messages });
 }

@@ -1,10 +1,20 @@
-// The explorer's home, and the list of a schema's tables.
+// The explorer's home, the whole of each of its lists, and the list of a schema's tables.
 
 import { counted, html, icon, pagedTable } from "../../formats/viewer/static/dom.js";
 import { link } from "../../formats/viewer/static/host.js";
 import { banner } from "../../formats/viewer/static/messages.js";
 import { byName, legible, spell, toRef } from "../../formats/viewer/static/names.js";
-import { accountNote, actorLink, ago, card, note, placeLink } from "./parts.js";
+import {
+  accountNote,
+  actorLink,
+  ago,
+  card,
+  entry,
+  filtered,
+  goneBadge,
+  note,
+  placeLink,
+} from "./parts.js";
 import { taskUrl } from "./server.js";
 
 /** @typedef {import("../../formats/viewer/static/address.js").Address} Address */
@@ -75,17 +85,69 @@ function schemaList(address, schemas) {
  * One line for each likely cause.
  * @param {Address} address
  */
-function findingList(address, { count, items, unknown, command }) {
+function findingList(address, findings) {
+  const { count, items, unknown, command } = findings;
   return [
     items.map((item) => itemLine(address, item, "why")),
     !count && !unknown.length && note("Nothing unusual seen."),
     unknown.map((sentence) => note(sentence)),
-    count > 0 && note(html("code", {}, command), " lists them all."),
+    count > items.length && wholeListLink(address, findings, "Show all likely causes"),
+    count > 0 && commandNote(command),
   ];
 }
 
+/** A list goes by the command that prints it. */
+function keyOf({ command }) {
+  return command.split(" ").at(-1);
+}
+
 /** @param {Address} address */
-function checkList(address, { title, count, items, unknown, command }) {
+function wholeListLink(address, check, words) {
+  return html("p", {}, placeLink(address, { list: keyOf(check) }, words));
+}
+
+function commandNote(command) {
+  return note("In a terminal, run ", html("code", {}, command), " for details.");
+}
+
+/**
+ * The whole of the list that the address names, if it names one.
+ * @param {Address} address
+ * @param {Json} home
+ */
+export function listPage(address, { findings, checks = [], at }) {
+  const check = [findings, ...checks].find((own) => own && keyOf(own) === address.get("list"));
+  if (!check) return null;
+  const { title, count, items, unknown, advice, command } = check;
+  const view = check === findings ? "why" : "overview";
+  const cellsOf = (item) => [itemLink(address, item, view), legible(item.detail ?? "")];
+  const draw = (kept) => pagedTable(["Name", "What was found"], kept, cellsOf);
+  const isCut = check !== findings && count > items.length;
+  return html(
+    "div",
+    { class: "catalog" },
+    html(
+      "header",
+      {},
+      html("nav", {}, placeLink(address, {}, "Home")),
+      html("h2", {}, title),
+      html("p", { class: "about" }, html("span", {}, "Worked out by the collector ", ago(at))),
+    ),
+    advice && banner({ tone: "info", title: "What to do:", text: advice }),
+    card(
+      check === findings ? "Likely causes" : "Found",
+      items.length,
+      filtered(items, ({ text, detail = "" }) => `${text} ${detail}`, draw, address),
+      isCut && note(`These are the first of ${count}.`),
+      unknown.map((sentence) => note(sentence)),
+      commandNote(command),
+    ),
+  );
+}
+
+/** @param {Address} address */
+function checkList(address, check) {
+  const { title, count, items, unknown, advice, command } = check;
   const [tone, words] = count
     ? ["warning", `${count}`]
     : unknown.length
@@ -102,26 +164,22 @@ function checkList(address, { title, count, items, unknown, command }) {
       html("span", { class: `badge ${tone}` }, words),
     ),
     items.map((item) => itemLine(address, item)),
+    count > items.length && wholeListLink(address, check, `Show all ${count}`),
+    count > 0 && advice && note(advice),
     unknown.map((sentence) => note(sentence)),
-    note(html("code", {}, command), count > items.length ? ` lists all ${count}.` : " says more."),
+    commandNote(command),
   );
 }
 
 /** @param {Address} address */
-function itemLine(address, { text, detail, name, account, dag_id, at }, view = "overview") {
-  const state = { name, account: account || null, view };
-  const title = name
-    ? placeLink(address, state, text)
-    : dag_id
-      ? link(taskUrl({ dag_id }), {}, legible(text))
-      : html("b", {}, legible(text));
-  return html(
-    "div",
-    { class: "entry" },
-    title,
-    at && ago(at),
-    html("small", {}, legible(detail ?? "")),
-  );
+function itemLine(address, item, view = "overview") {
+  return entry(itemLink(address, item, view), item.at, legible(item.detail ?? ""));
+}
+
+/** @param {Address} address */
+function itemLink(address, { text, name, account, dag_id }, view) {
+  if (name) return placeLink(address, { name, account: account || null, view }, text);
+  return dag_id ? link(taskUrl({ dag_id }), {}, legible(text)) : html("b", {}, legible(text));
 }
 
 /**
@@ -138,10 +196,10 @@ export function schemaPage(address, schema, { tables, cut }) {
       { name: table.text, account: table.account || null, view: "overview" },
       table.name.at(-1),
     ),
-    table.dropped_at
-      ? html("span", { class: "badge gone" }, "dropped")
-      : (table.kind ?? table.space.replace("relation", "table")),
-    table.writer ? ago(table.writer.last_write) : html("span", { class: "muted" }, "no write seen"),
+    goneBadge(table) ?? table.kind ?? table.space.replace("relation", "table"),
+    table.writer
+      ? [table.kind?.endsWith("view") && "defined ", ago(table.writer.last_write)]
+      : html("span", { class: "muted" }, "no write seen"),
     table.writer ? actorLink(table.writer) : "",
     hasReads && (table.last_read ? ago(table.last_read) : ""),
   ];
@@ -160,7 +218,12 @@ export function schemaPage(address, schema, { tables, cut }) {
       "Tables",
       tables.length,
       tables.length
-        ? pagedTable(headings, sorted, cellsOf)
+        ? filtered(
+            sorted,
+            (table) => table.name.at(-1),
+            (kept) => pagedTable(headings, kept, cellsOf),
+            address,
+          )
         : note("Nothing is on record in this schema."),
       cut && note("There are more. Search finds them."),
     ),

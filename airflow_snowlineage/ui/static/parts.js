@@ -1,7 +1,7 @@
 // What the catalog's pages are made of.
 
 import { hashOf } from "../../formats/viewer/static/address.js";
-import { breakable, html, moment, prose } from "../../formats/viewer/static/dom.js";
+import { breakable, counted, fill, html, moment, prose } from "../../formats/viewer/static/dom.js";
 import { copyAndTell } from "../../formats/viewer/static/exports.js";
 import { host, link } from "../../formats/viewer/static/host.js";
 import { banner, gapsOf } from "../../formats/viewer/static/messages.js";
@@ -14,6 +14,10 @@ const SPANS = [
   ["hour", 3_600_000],
   ["minute", 60_000],
 ];
+
+/** A list of up to this many items needs no filter. */
+const FEW = 12;
+const MOST_ENTRIES = 200;
 
 /** A titled part of a page. */
 export function card(title, count, ...children) {
@@ -61,10 +65,85 @@ export function placeLink(address, state, text) {
   return html("a", { href, onclick }, breakable(legible(text)));
 }
 
-/** A writer or a reader, linked if it is a task. */
+/** A writer or a reader: a link to a task, or else a user and a role. */
 export function actorLink(actor) {
   const name = breakable(legible(actor.name));
-  return actor.dag_id ? link(taskUrl(actor), {}, name) : html("span", {}, name);
+  if (actor.dag_id) return link(taskUrl(actor), {}, name);
+  if (!actor.user) return html("span", {}, name);
+  const code = (text) => html("code", {}, legible(text));
+  const login = ["user ", code(actor.user), actor.role && [", role ", code(actor.role)]];
+  return html("span", {}, actor.label ? [legible(actor.label), " (", login, ")"] : login);
+}
+
+/** One line of a list. */
+export function entry(title, at, detail) {
+  const more = detail && html("small", {}, detail);
+  return html("div", { class: "entry" }, title, at && ago(at), more);
+}
+
+/**
+ * A list, under a field that narrows it if it is long. With an address, Back keeps the filter.
+ * @param {any[]} items
+ * @param {(item: any) => string} textOf
+ * @param {(items: any[]) => any} draw
+ * @param {import("../../formats/viewer/static/address.js").Address} [address]
+ */
+export function filtered(items, textOf, draw, address) {
+  if (items.length <= FEW) return draw(items);
+  const [list, count] = [html("div"), html("span", { class: "muted", role: "status" })];
+  const field = html("input", {
+    type: "search",
+    placeholder: "Filter",
+    "aria-label": "Filter the list",
+    value: address?.get("match"),
+    oninput: show,
+  });
+  function show(event) {
+    const words = field.value.toLowerCase().split(/\s+/);
+    const fits = (text) => words.every((word) => text.includes(word));
+    const kept = items.filter((item) => fits(textOf(item).toLowerCase()));
+    count.textContent = field.value && `${kept.length} of ${items.length}`;
+    fill(list, draw(kept));
+    if (event) address?.set({ match: field.value || null });
+  }
+  show();
+  return [html("div", { class: "filter" }, field, count), list];
+}
+
+/** A short box of named things, which scrolls. */
+export function entries(items, draw) {
+  return filtered(
+    items,
+    (item) => item.name,
+    (kept) => {
+      const left = kept.length - MOST_ENTRIES;
+      const rest = left > 0 && note(`Filter to see the other ${counted(left, "name")}.`);
+      return html("div", { class: "scrolls" }, kept.slice(0, MOST_ENTRIES).map(draw), rest);
+    },
+  );
+}
+
+/** Says that a name no longer exists, and why. */
+export function goneBadge({ dropped_at, renamed_to }) {
+  const words = renamed_to ? "renamed " : "dropped ";
+  return dropped_at && html("span", { class: "badge gone" }, words, ago(dropped_at));
+}
+
+/**
+ * Only the graph can go back in time, so every other page says that it does not.
+ * @param {import("../../formats/viewer/static/address.js").Address} address
+ */
+export function todayNotice(address) {
+  const element = html("div");
+  const more = html("button", { onclick: () => address.set({ as_of: null }) }, "Clear the date");
+  const update = () => {
+    const text = `"As of ${address.get("as_of")}" applies only to the graph.`;
+    const message = { tone: "info", title: "This page shows today.", text, more };
+    fill(element, address.get("as_of") && banner(message));
+  };
+  address.subscribe(update);
+  update();
+  return element;
 }
 
 /**

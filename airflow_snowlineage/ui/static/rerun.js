@@ -1,4 +1,4 @@
-// "What do I rerun?": the task instances that took in a table's or a column's data since a time.
+// "What do I rerun?": the task instances that read a table's or a column's data since a time.
 
 import {
   breakable,
@@ -12,7 +12,15 @@ import { writerName } from "../../formats/viewer/static/facts.js";
 import { link } from "../../formats/viewer/static/host.js";
 import { banner } from "../../formats/viewer/static/messages.js";
 import { legible, spell } from "../../formats/viewer/static/names.js";
-import { card, commandLine, note, withCoverage } from "./parts.js";
+import {
+  actorLink,
+  card,
+  commandLine,
+  filtered,
+  note,
+  todayNotice,
+  withCoverage,
+} from "./parts.js";
 import { airflowUrl, explainFailure, Feed, taskUrl } from "./server.js";
 
 export class RerunPage {
@@ -55,7 +63,7 @@ export class RerunPage {
     this.element = html(
       "div",
       { class: "sheet", tabindex: -1 },
-      html("div", { class: "catalog" }, header, this.#result),
+      html("div", { class: "catalog" }, header, todayNotice(address), this.#result),
     );
   }
 
@@ -73,49 +81,77 @@ export class RerunPage {
 
 function rerunList({ reruns, since }, start) {
   if (!reruns.length) {
-    const words = note("No write on record has taken in its data since then.");
+    const words = note("No write on record has read its data since then.");
     return card("Nothing to rerun on record", null, words);
   }
   const tables = (names) => names.map((name) => html("div", {}, breakable(spelled(name))));
   const hasMarks = reruns.some((task) => marksOf(task).length);
+  const steps = reruns.flatMap(stepsOf);
   const cellsOf = ([index, task]) => {
     const mapped = task.map_index >= 0 ? ` [${task.map_name ?? task.map_index}]` : "";
     const name = legible(writerName(task) + mapped);
     return [
       `${index + 1}`,
       task.dag_id
-        ? [link(taskUrl(task), {}, name), html("small", {}, `Run ${task.run_id}`)]
-        : [name, html("small", {}, "Repeat this by hand.")],
-      moment(task.at),
+        ? [link(taskUrl(task), {}, name), html("small", {}, "Run ID ", code(task.run_id))]
+        : [
+            "Repeat this write by hand",
+            html("small", {}, "It was not a task: ", actorLink({ ...task, name })),
+          ],
+      task.at ? moment(task.at) : "",
       tables(task.read),
       tables(task.wrote),
       hasMarks && marksOf(task),
     ];
   };
-  const headings = ["", "Task instance", "Took it in", "Read", "Wrote"];
-  if (hasMarks) headings.push("Take care");
+  const headings = ["", "What to rerun", "Read the bad data at", "Read", "Wrote"];
+  if (hasMarks) headings.push("Warnings");
+  const textOf = ([, task]) =>
+    [writerName(task), task.run_id, ...[...task.read, ...task.wrote].map(spelled)].join(" ");
   return [
     card(
-      `${counted(reruns.length, "rerun")}, in order`,
+      `${counted(steps.length, "rerun")}, in order`,
       null,
-      pagedTable(headings, [...reruns.entries()], cellsOf),
+      filtered([...steps.entries()], textOf, (kept) => pagedTable(headings, kept, cellsOf)),
     ),
     reruns.some((task) => task.dag_id) && commandCard(reruns, start, since),
   ];
 }
 
-/** What a new try would do besides mending the data. */
-function marksOf({ presumed, possible, reason, blocked, appends, appends_in_doubt, assets }) {
+/** A task is rerun whole. Writes from outside Airflow are repeated one table at a time. */
+function stepsOf(task) {
+  if (task.dag_id || !task.moves.length) return [task];
+  // A table comes after all that it was written from, so its last move decides its place.
+  const latestFirst = Map.groupBy(task.moves.toReversed(), ({ wrote }) => spelled(wrote));
+  return [...latestFirst.values()].toReversed().map((moves, index) => ({
+    ...task,
+    at: index ? null : task.at,
+    read: moves.map(({ read }) => read).toReversed(),
+    wrote: [moves[0].wrote],
+  }));
+}
+
+/** What a new try would do besides fixing the data. */
+function marksOf(task) {
+  const { presumed, possible, reason, blocked, appends, appends_in_doubt, assets } = task;
   const mark = (words, detail) =>
     html("div", { class: "mark" }, html("span", { class: "badge warning" }, words), " ", detail);
   if (blocked) return [mark("do not rerun", breakable(legible(blocked)))];
   const inDoubt = new Set(appends_in_doubt.map(spelled));
+  const again = task.ran_again_at && [
+    "at ",
+    moment(task.ran_again_at),
+    ". If that try succeeded and its sources were fixed by then, it needs no rerun.",
+  ];
   return [
+    ...(again ? [mark("already ran again", again)] : []),
     ...appends
       .map(spelled)
       .map((name) => mark(inDoubt.has(name) ? "may append" : "appends", breakable(`to ${name}`))),
     ...(assets ?? []).map((asset) => mark("updates Asset", breakable(legible(asset)))),
-    ...(presumed ? [mark("presumed", "Its lineage is pending or incomplete.")] : []),
+    ...(presumed
+      ? [mark("not confirmed", "Its lineage is pending or incomplete, so an earlier run was used.")]
+      : []),
     ...(possible ? [mark("possible", "The data may have come through a task's process.")] : []),
     ...(reason ? [mark("must run too", breakable(legible(reason)))] : []),
   ];
@@ -126,7 +162,6 @@ function commandCard(reruns, start, since) {
   const words = ["snowlineage", "rerun", start.text, "--since", since];
   if (start.account) words.push("--account", start.account);
   const command = [...words, "--url", airflowUrl(""), "--yes"].map(shellWord).join(" ");
-  const code = (text) => html("code", {}, text);
   const refusal = (key, harm, option) => {
     const count = reruns.filter((task) => task[key]?.length).length;
     const text = [`${counted(count, "task instance")} ${harm} `, code(option), "."];
@@ -147,13 +182,18 @@ function commandCard(reruns, start, since) {
     ),
     commandLine(command),
     note(
-      "Mend the source first, and put your Airflow token in ",
+      "Fix the source first, and put your Airflow token in ",
       code("AIRFLOW_CLI_TOKEN"),
       ". Each task instance is cleared once those that feed it have succeeded. Without ",
       code("--yes"),
       " the command changes nothing.",
     ),
   );
+}
+
+/** @param {string} text */
+function code(text) {
+  return html("code", {}, legible(text));
 }
 
 /** @param {string[]} name */

@@ -8,7 +8,15 @@ import { banner } from "../../formats/viewer/static/messages.js";
 import { askable, legible, spell } from "../../formats/viewer/static/names.js";
 import { pictureOf } from "../../formats/viewer/static/picture.js";
 import { CAN_DRAW } from "../../formats/viewer/static/toolbar.js";
-import { actorLink, card, commandLine, note, placeLink, withCoverage } from "./parts.js";
+import {
+  actorLink,
+  card,
+  commandLine,
+  note,
+  placeLink,
+  todayNotice,
+  withCoverage,
+} from "./parts.js";
 import { explainFailure, Feed } from "./server.js";
 
 const VERBS = { missing: "Last written by", failed: "The task is" };
@@ -40,6 +48,7 @@ export class WhyPage {
   /** @param {import("../../formats/viewer/static/address.js").Address} address */
   constructor(address) {
     this.address = address;
+    this.#result.before(todayNotice(address));
   }
 
   update() {
@@ -86,10 +95,10 @@ export class WhyPage {
         {},
         `${VERBS[kind] ?? "Written by"} `,
         actorLink({ ...writer, name: writerName(writer) }),
-        writer.run_id ? `, run ${legible(writer.run_id)}.` : ".",
+        writer.run_id ? [", run ID ", html("code", {}, legible(writer.run_id)), "."] : ".",
       ),
       write.presumed &&
-        note("The count is the task's own. The table is presumed from its last run."),
+        note("The task reported this count. The table is the one that its last run wrote."),
       reached.length > 0 && [html("p", {}, "It then reached:"), html("ul", {}, reached)],
       html("p", {}, legible(advice)),
       command && commandLine(command),
