@@ -27,10 +27,10 @@ from airflow_snowlineage.catalog.answers import (
 from airflow_snowlineage.catalog.coverage import cover, cover_runs
 from airflow_snowlineage.catalog.graph import VisibleGraph, WrittenEdges, recency, survives
 from airflow_snowlineage.catalog.trace import link_notices, links_of
-from airflow_snowlineage.catalog.words import counted, spell_time
+from airflow_snowlineage.catalog.words import counted, listed, spell_time
 from airflow_snowlineage.errors import InputError
 from airflow_snowlineage.lineage.graph import pair_order, subgraph
-from airflow_snowlineage.lineage.model import SHOWN, Dataset, Graph, Pair, Sources
+from airflow_snowlineage.lineage.model import SHOWN, Dataset, Graph, Pair, Sources, name_of
 from airflow_snowlineage.settings import Settings
 from airflow_snowlineage.store.accounts import StoredAccount, list_accounts
 from airflow_snowlineage.store.database import batches
@@ -116,11 +116,61 @@ def standing_writes(
     return sorted(standing)
 
 
+class TaskTry(NamedTuple):
+    task_id: str
+    map_index: int
+    try_number: int
+    state: str | None
+
+
+class AirflowRun(msgspec.Struct, frozen=True):
+    """What Airflow knows of a scope's run, or of its latest. The store hears only of statements."""
+
+    run_id: str = ""
+    """Empty for the latest run of a DAG that has none."""
+    created_at: datetime | None = None
+    is_unfinished: bool = False
+    """A task of the scope is running, or has yet to."""
+    tasks: tuple[TaskTry, ...] = ()
+    """The current try of each task instance in the scope."""
+    past_tries: tuple[TaskTry, ...] = ()
+    """Those that were retried or cleared."""
+    earlier: tuple[str, ...] = ()
+    """The IDs of the runs that were created before it, the latest first."""
+
+    def covers(self, moment: datetime) -> bool:
+        """Say whether a write at this time was its own, and not a deleted run's with its ID."""
+        return moment >= (_earliest(self.created_at) or moment)
+
+
+FindRun = Callable[[Scope], AirflowRun | None]
+
+
+def without_airflow(_: Scope) -> None:
+    """Stand in for Airflow where only the store can be asked."""
+
+
+class RunChanges(Diff, frozen=True):
+    """A run against each task's last complete run. ``before`` is the latest of those."""
+
+    compared_with: dict[str, str]
+    """The run ID for each task ID."""
+    not_compared: tuple[str, ...]
+    """The tasks that wrote in this run, and whose earlier runs are all incomplete."""
+
+
 _RUNS_LOOKED_BACK = 10
 _ABSENT = "sent nothing to Snowflake in this run: it was skipped, has not run yet, or was removed"
+_STATE_DOUBTS = {
+    "failed": "failed in Airflow",
+    "skipped": "was skipped",
+    "upstream_failed": "did not run, because an upstream task failed",
+    "removed": "was removed from the DAG",
+}
 
 
 class _Run(NamedTuple):
+    attempts: list[Attempt]
     writes: list[WriteSummary]
     unfinished: list[Unfinished]
     doubts: dict[str, str]
@@ -156,7 +206,8 @@ def diff_runs(
     before = before or _run_before(known, after)
     if before is None:
         raise InputError(f"no run before {after!r} is on record, so there is nothing to compare.")
-    return _compare_runs(view, scope, before, after, sources, limit)
+    old, new = (_read_run(view, _in_run(scope, run_id)) for run_id in (before, after))
+    return _compare_runs(view, (before, after), old, new, sources, limit)
 
 
 def since_the_run_before(
@@ -164,17 +215,66 @@ def since_the_run_before(
     run: Scope,
     sources: Sources,
     limit: int | None,
-    since: datetime | None = None,
-) -> Diff | None:
-    """For a task, the run before is the last one in which that task did anything.
+    since: datetime | None,
+    find_run: FindRun,
+) -> RunChanges | None:
+    """Compare each task with its last complete run, as that stood when this run ended.
 
-    A task that failed or was skipped there is compared with its last whole run.
+    A run that Airflow has deleted is passed over: nothing says any longer whether it failed.
     """
-    known = list_run_ids(view.conn, msgspec.structs.replace(run, run_id=None))
-    if run.run_id is None or (before := _run_before(known, run.run_id)) is None:
+    in_airflow = find_run(run)
+    new = _read_run(view, run, in_airflow, since)
+    for task in in_airflow.tasks if in_airflow else ():
+        new.doubts.setdefault(task.task_id, "sent no SQL" if task.state else "has not run yet")
+    ends = [attempt.closed_at or attempt.abandoned_at for attempt in new.attempts]
+    until = max(filter(None, ends)) if ends and all(ends) else None
+    known = list_run_ids(view.conn, _in_run(run, None))[::-1]
+    if in_airflow:
+        earlier = list(filter(set(known).__contains__, in_airflow.earlier))
+    else:
+        earlier = known[known.index(run.run_id or "") + 1 :]
+
+    old = _Run([], [], [], {})
+    compared_with: dict[str, str] = {}
+    lacking = {attempt.key.task_id for attempt in new.attempts}
+    incomplete: set[str] = set()
+    for run_id in earlier[: _RUNS_LOOKED_BACK + 1]:
+        scope = _in_run(run, run_id)
+        found = find_run(scope)
+        other = _read_run(view, scope, found, _earliest(found.created_at) if found else None, until)
+        incomplete.update(task for task, doubt in other.doubts.items() if doubt)
+        whole = {task for task, doubt in other.doubts.items() if not doubt} - compared_with.keys()
+        if not compared_with or whole & lacking:
+            compared_with.update(dict.fromkeys(sorted(whole), run_id))
+            old.writes.extend(write for write in other.writes if write.task_id in whole)
+            old.doubts.update(dict.fromkeys(whole, ""))
+            lacking -= whole
+        if not lacking:
+            break
+    if not compared_with:
         return None
-    older = known[: known.index(before)][-_RUNS_LOOKED_BACK:]
-    return _compare_runs(view, run, before, run.run_id, sources, limit, older=older, since=since)
+
+    unknown = {write.task_id for write in new.writes} & lacking & incomplete
+    labels = next(iter(compared_with.values())), run.run_id or ""
+    diff = _compare_runs(view, labels, old, new, sources, limit, not_compared=unknown)
+    return RunChanges(
+        **msgspec.structs.asdict(diff),
+        compared_with=compared_with,
+        not_compared=tuple(sorted(unknown)),
+    )
+
+
+def _in_run(scope: Scope, run_id: str | None) -> Scope:
+    return msgspec.structs.replace(scope, run_id=run_id)
+
+
+def _earliest(created_at: datetime | None) -> datetime | None:
+    """Anything older than this is of a deleted run that had the same ID."""
+    return created_at and created_at - _CLOCK_SKEW
+
+
+def _ended_since(attempts: Iterable[Attempt], since: datetime | None) -> list[Attempt]:
+    return [a for a in attempts if not (since and a.closed_at and a.closed_at < since)]
 
 
 def diff_times(
@@ -254,36 +354,33 @@ def _run_before(known: Sequence[str], run_id: str) -> str | None:
 
 def _compare_runs(
     view: VisibleGraph,
-    scope: Scope,
-    before: str,
-    after: str,
+    labels: tuple[str, str],
+    old: _Run,
+    new: _Run,
     sources: Sources,
     limit: int | None,
     *,
-    older: Sequence[str] = (),
-    since: datetime | None = None,
+    not_compared: Collection[str] = (),
 ) -> Diff:
-    old, new = _read_run(view, scope, before), _read_run(view, scope, after, since)
-    for run_id in reversed(older):
-        lacking = {write.task_id for write in new.writes if old.doubts.get(write.task_id, _ABSENT)}
-        if not lacking:
-            break
-        earlier = _read_run(view, scope, run_id)
-        whole = {task_id for task_id in lacking if not earlier.doubts.get(task_id, _ABSENT)}
-        old.writes.extend(write for write in earlier.writes if write.task_id in whole)
-        old.doubts.update(dict.fromkeys(whole, ""))
     writes = old.writes + new.writes
     written = WrittenEdges(view, writes, sources)
     then, now = written.info(old.writes), written.info(new.writes)
-    added = {pair: now[pair] for pair in now.keys() - then.keys()}
+    added = {
+        pair: now[pair]
+        for pair in now.keys() - then.keys()
+        if any(task.task_id not in not_compared for task in now[pair].tasks)
+    }
     notices = []
+    if not_compared:
+        tasks = listed(sorted(not_compared))
+        notices.append(f"Not compared, for lack of a complete earlier run: {tasks}.")
     if unsure := sum(bool(old.doubt(facts)) for facts in added.values()):
         notices.append(
             f"Of the new edges, {unsure:,} came from tasks that the earlier run has no complete "
             "record of."
         )
     return _diff(
-        (before, after),
+        labels,
         new=added,
         missing={pair: then[pair] for pair in then.keys() - now.keys()},
         doubt=new.doubt,
@@ -295,13 +392,25 @@ def _compare_runs(
     )
 
 
-def _read_run(view: VisibleGraph, scope: Scope, run_id: str, since: datetime | None = None) -> _Run:
-    run = msgspec.structs.replace(scope, run_id=run_id)
-    attempts = list_attempts(view.conn, run)
+def _read_run(
+    view: VisibleGraph,
+    run: Scope,
+    in_airflow: AirflowRun | None = None,
+    since: datetime | None = None,
+    until: datetime | None = None,
+) -> _Run:
+    every = _ended_since(list_attempts(view.conn, run), since)
+    attempts = [attempt for attempt in every if until is None or attempt.started_at <= until]
     keys = {attempt.id: attempt.key for attempt in attempts}
     writes = standing_writes(view.conn, attempts, since)
-    unfinished = view.unfinished(run)
+    unfinished = [each for each in view.unfinished(run) if each.id in keys]
     doubts = dict.fromkeys((key.task_id for key in keys.values()), "")
+    tried = {(key.task_id, key.map_index): key.try_number for key in sorted(keys.values())}
+    for attempt in every:
+        if (attempt.key.task_id, attempt.key.map_index) not in tried:
+            doubts[attempt.key.task_id] = "had not run yet"
+    if in_airflow:
+        doubts.update(_airflow_doubts(in_airflow, tried))
     # A retry that went well makes up for the tries before it.
     last = last_tries(attempts)
     for query in list_queries(view.conn, last):
@@ -313,7 +422,23 @@ def _read_run(view: VisibleGraph, scope: Scope, run_id: str, since: datetime | N
             doubts[write.task_id] = "has a statement whose record Snowflake cut short"
     telling = [each for each in unfinished if each.waiting or each.id in last]
     doubts.update((task[1] or "", why) for task, why in _unfinished_doubts(telling).items())
-    return _Run(writes, unfinished, doubts)
+    return _Run(attempts, writes, unfinished, doubts)
+
+
+def _airflow_doubts(run: AirflowRun, tried: Mapping[tuple[str, int], int]) -> dict[str, str]:
+    """Judge each task instance by its last try that sent SQL, or else by its current state."""
+    states = {each[:3]: each.state for each in (*run.tasks, *run.past_tries)}
+    senders = {task_id for task_id, _ in tried}
+    doubts = {}
+    for task_id, map_index, _, current in run.tasks:
+        last = tried.get((task_id, map_index))
+        state = current if last is None else states.get((task_id, map_index, last))
+        # A mapped task may skip some of its instances in every run.
+        is_routine = state == "skipped" and last is None and task_id in senders
+        if state and state != "success" and not is_routine:
+            which_try = "" if state == current else f" (try {last})"
+            doubts[task_id] = _STATE_DOUBTS.get(state, "has not finished") + which_try
+    return doubts
 
 
 def _unfinished_doubts(unfinished: Iterable[Unfinished]) -> dict[tuple[str | None, ...], str]:
@@ -385,15 +510,18 @@ def show(
     changes: bool,
     limit: int | None,
     created_at: datetime | None = None,
+    find_run: FindRun = without_airflow,
 ) -> Shown:
     """A run's graph is what it wrote. Without a run, it is what is current of all its runs."""
-    run, attempts = _listed_run(view, scope)
+    run, attempts = _listed_run(view, scope, find_run)
+    if in_airflow := find_run(run):
+        created_at = in_airflow.created_at
     queries = list_queries(view.conn, {attempt.id for attempt in attempts})
     notices, deleted = [], 0
-    if since := created_at and created_at - _CLOCK_SKEW:
+    if since := _earliest(created_at):
         deleted = sum(query.started_at < since for query in queries)
         queries = [query for query in queries if query.started_at >= since]
-        attempts = [a for a in attempts if not a.closed_at or a.closed_at >= since]
+        attempts = _ended_since(attempts, since)
     ids = {attempt.id for attempt in attempts}
     unfinished = [each for each in view.unfinished(run) if each.id in ids] if ids else []
     if scope.run_id is None:
@@ -416,7 +544,7 @@ def show(
     if limit is not None and len(queries) > limit:
         notices.append(f"Cut at {limit:,} of {len(queries):,} queries, problems first.")
     cut = bool(notices)
-    if deleted:
+    if deleted and scope.run_id is not None:
         notices.append(f"Not shown: {counted(deleted, 'statement')} of a deleted run with this ID.")
     last = last_tries(attempts)
     superseded: frozenset[Pair] = frozenset()
@@ -443,6 +571,8 @@ def show(
         # A retry that went well makes up for the failures before it.
         undone = sum(query.state in _UNDONE for query in queries if query.attempt_id in last)
         status, explanation = _outcome(graph, attempts, undone, gaps, has_writes=bool(writes))
+        if status is Status.EMPTY and (removed := _only_removed(view, recent)):
+            explanation = f"No lineage. The statements only emptied or dropped {listed(removed)}."
 
     keys = {attempt.id: attempt.key for attempt in attempts}
     return Shown(
@@ -483,7 +613,9 @@ def show(
             for query in _most_telling(queries, limit)
         ),
         counts={state: counts[state] for state in QueryState},
-        changes=since_the_run_before(view, run, sources, limit, since if deleted else None)
+        changes=since_the_run_before(
+            view, run, sources, limit, since if deleted else None, find_run
+        )
         if changes and ids
         else None,
         cut=cut,
@@ -494,16 +626,26 @@ def show(
     )
 
 
-def _listed_run(view: VisibleGraph, scope: Scope) -> tuple[Scope, list[Attempt]]:
-    """The scope's own run or else its latest, and the attempts in that."""
+def _listed_run(view: VisibleGraph, scope: Scope, find_run: FindRun) -> tuple[Scope, list[Attempt]]:
+    """The scope's own run or else its latest on record, and the attempts in that."""
     if scope.dag_id is None or not view.sees(scope.dag_id):
         return scope, []
     if scope.run_id is None:
-        run_ids = list_run_ids(view.conn, scope, view.as_of)
+        run_ids = list_run_ids(view.conn, scope, view.as_of)[::-1]
+        if latest := find_run(scope):
+            run_ids = list(filter(set(run_ids).__contains__, (latest.run_id, *latest.earlier)))
         if not run_ids:
             return scope, []
-        scope = msgspec.structs.replace(scope, run_id=run_ids[-1])
+        scope = _in_run(scope, run_ids[0])
     return scope, list_attempts(view.conn, scope)
+
+
+def _only_removed(view: VisibleGraph, writes: Sequence[WriteSummary]) -> list[str]:
+    """Name the tables that were truncated or dropped, if nothing else was written."""
+    flows = view.flows({write.flow_id for write in writes})
+    if all(w.drops or (w.rebuilds and not flows[w.flow_id][1].columns) for w in writes):
+        return sorted({name_of(flows[write.flow_id][1].target) for write in writes})
+    return []
 
 
 def _awaited(

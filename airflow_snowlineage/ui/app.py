@@ -14,6 +14,7 @@ from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from airflow_snowlineage.catalog.output.json import match_document
+from airflow_snowlineage.catalog.runs import FindRun
 from airflow_snowlineage.errors import InputError, NotPermittedError, SnowlineageError
 from airflow_snowlineage.lineage.lookup import UnresolvedNameError
 from airflow_snowlineage.ui import exploration, pages, questions, tabs, usage
@@ -37,7 +38,7 @@ def create_app(
     *,
     log_in: Callable[..., Any],
     identify: Callable[..., Reader],
-    find_run: tabs.FindRun,
+    find_run: FindRun,
 ) -> FastAPI:
     """``log_in`` and ``identify`` are FastAPI dependencies. The first guards every route."""
     # FastAPI's own documentation pages would be open to anyone, and load scripts from a CDN.

@@ -12,19 +12,22 @@ from airflow.api_fastapi.core_api.security import get_user
 from airflow.models.dag import DagModel
 from airflow.models.dagrun import DagRun
 from airflow.models.taskinstance import TaskInstance
+from airflow.models.taskinstancehistory import TaskInstanceHistory
 from airflow.utils.session import create_session
-from airflow.utils.state import State, TaskInstanceState
+from airflow.utils.state import State
 from fastapi import Depends, FastAPI
 from sqlalchemy import URL, func, select
 
 from airflow_snowlineage import deployment
+from airflow_snowlineage.catalog.runs import AirflowRun, TaskTry
 from airflow_snowlineage.jobs.placement import require_same_store, tasks_placement
 from airflow_snowlineage.settings import Settings
 from airflow_snowlineage.store.database import Store
 from airflow_snowlineage.store.records import Scope
 from airflow_snowlineage.ui.app import create_app
 from airflow_snowlineage.ui.readers import Reader, SharedStore
-from airflow_snowlineage.ui.tabs import AirflowRun
+
+_EARLIER_RUNS = 1000
 
 
 def hosted_app() -> FastAPI:
@@ -71,23 +74,30 @@ def _count_dags() -> int:
 
 
 def _find_run(scope: Scope) -> AirflowRun | None:
-    runs = select(DagRun.run_id, DagRun.created_at, DagRun.state).filter_by(dag_id=scope.dag_id)
+    runs = select(DagRun).filter_by(dag_id=scope.dag_id).order_by(DagRun.id.desc())
+    own = runs.with_only_columns(DagRun.id, DagRun.run_id, DagRun.created_at, DagRun.state)
     if scope.run_id is not None:
-        runs = runs.filter_by(run_id=scope.run_id)
+        own = own.where(DagRun.run_id == scope.run_id)
     within = {"task_id": scope.task_id, "map_index": scope.map_index}
     with create_session(scoped=False) as session:
-        run = session.execute(runs.order_by(DagRun.id.desc()).limit(1)).first()
+        run = session.execute(own.limit(1)).first()
         if run is None:
-            return None
-        tasks = session.execute(
-            select(TaskInstance.task_id, TaskInstance.state)
+            return AirflowRun() if scope.run_id is None else None
+        tries = (
+            select(table.task_id, table.map_index, table.try_number, table.state)
             .filter_by(dag_id=scope.dag_id, run_id=run.run_id)
             .filter_by(**{name: value for name, value in within.items() if value is not None})
-            .distinct()
-        ).all()
+            for table in (TaskInstance, TaskInstanceHistory)
+        )
+        tasks, past = (tuple(map(TaskTry._make, session.execute(find))) for find in tries)
+        before = runs.with_only_columns(DagRun.run_id).where(DagRun.id < run.id)
+        earlier = tuple(session.scalars(before.limit(_EARLIER_RUNS)))
     is_active = run.state not in State.finished_dr_states
     return AirflowRun(
+        run_id=run.run_id,
         created_at=run.created_at,
-        is_unfinished=is_active and any(state not in State.finished for _, state in tasks),
-        failed_tasks=tuple(task for task, state in tasks if state == TaskInstanceState.FAILED),
+        is_unfinished=is_active and any(task.state not in State.finished for task in tasks),
+        tasks=tasks,
+        past_tries=past,
+        earlier=earlier,
     )

@@ -1,5 +1,6 @@
 import pytest
 
+from airflow_snowlineage.catalog.render import to_document
 from airflow_snowlineage.errors import InputError
 from airflow_snowlineage.lineage.model import Effect
 from airflow_snowlineage.store.records import QueryState, Scope
@@ -14,7 +15,8 @@ def test_the_last_two_runs(warehouse, catalog):
     assert (diff.before, diff.after) == ("z", "a")
     assert (arrows(diff.new), arrows(diff.gone)) == ({"NEW.Y>B.Y"}, {"OLD.Y>B.Y"})
     assert not catalog.diff("m", "z", dag_id="etl").differs
-    assert catalog.show(Scope("etl", "a"), changes=True).changes == diff
+    changes = catalog.show(Scope("etl", "a"), changes=True).changes
+    assert to_document(changes) == to_document(diff)
     assert catalog.show(Scope("etl", "m"), changes=True).changes is None
 
 

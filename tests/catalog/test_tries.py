@@ -26,6 +26,15 @@ def test_a_run_after_a_failed_one_is_compared_with_the_last_good_one(warehouse):
     warehouse.ran("d/t", replace("A.X>T.X", "B.Y>T.Y", at=3), run="again")
     changes = warehouse.catalog.show(Scope("d", "again"), changes=True).changes
     assert (arrows(changes.new), arrows(changes.gone)) == ({"B.Y>T.Y"}, {"A.Y>T.Y"})
+    assert changes.before == "good"
+
+
+def test_clearing_an_old_run_leaves_the_next_runs_changes_alone(warehouse):
+    warehouse.ran("d/t", replace("A.X>T.X", at=1), run="one")
+    warehouse.ran("d/t", replace("B.X>T.X", at=2), run="two")
+    warehouse.ran("d/t", replace("B.X>T.X", at=3), run="one", try_number=2)
+    changes = warehouse.catalog.show(Scope("d", "two"), changes=True).changes
+    assert (arrows(changes.new), arrows(changes.gone)) == ({"B.X>T.X"}, {"A.X>T.X"})
 
 
 def test_a_deleted_run_with_the_same_id_is_left_out_and_said_to_be(warehouse):

@@ -90,6 +90,7 @@ def test_a_tab_tells_the_truth_on_later_runs(airflow, sandbox, store, folder, pa
     log_in(page, errors, airflow.url, airflow.user, airflow.password)
     run("first", FROM_A)
     assert viewer.edges() == A
+    expect(status).to_contain_text("Not compared.")
 
     plan()
     open_tab(airflow.trigger("nightly", dag_run_id="unchanged"))
@@ -98,15 +99,15 @@ def test_a_tab_tells_the_truth_on_later_runs(airflow, sandbox, store, folder, pa
     airflow.wait("nightly", "unchanged")
     run_poll(store, account, settings)
     viewer.expect_edges(A, ":not(.unconfirmed)")  # With no reload.
-    expect(status).to_have_count(0)
+    expect(status).to_contain_text('Unchanged. The same edges as run "first".')
 
     run("failed", BROKEN)
-    expect(status).to_contain_text("Failed. 1 statement of load failed")
+    expect(status).to_contain_text('Failed. 1 statement of task "load" failed')
     assert viewer.edges(".unconfirmed") == A
 
     run("retried", BROKEN, FROM_A)
     assert viewer.edges(":not(.new)") == A
-    expect(status).to_have_count(0)
+    expect(status).to_contain_text('Unchanged. The same edges as run "unchanged".')
 
     plan(FROM_B)
     clear = {"dag_run_id": "retried", "only_failed": False, "dry_run": False}
@@ -122,7 +123,25 @@ def test_a_tab_tells_the_truth_on_later_runs(airflow, sandbox, store, folder, pa
     airflow.api("DELETE", run_path("nightly", "same"))
     run("same", FROM_A)
     assert (viewer.edges(".new"), viewer.edges(".gone")) == (A, B)
-    expect(status).to_contain_text("Changed")
+    expect(status).to_contain_text('compared with run "retried"')
+
+    # The hook refuses an empty statement in Python, so Snowflake sees no failure.
+    run("raised", "")
+    expect(status).to_contain_text('Task "load" failed in Airflow')
+    assert viewer.edges(".unconfirmed") == A
+
+    run("after", FROM_A)
+    expect(status).to_contain_text('Unchanged. The same edges as run "same".')
+
+    plan(FROM_B)
+    airflow.api("POST", "/dags/nightly/clearTaskInstances", json=clear | {"dag_run_id": "raised"})
+    finish("raised")
+    open_tab("after")
+    expect(status).to_contain_text('Unchanged. The same edges as run "same".')
+
+    airflow.api("DELETE", run_path("nightly", "raised"))
+    page.goto(f"{airflow.url}/dags/nightly/plugin/dag-lineage")
+    expect(status).to_contain_text('From a deleted run: 1 edge last written by run "raised".')
 
 
 def test_the_operators_link_opens_a_tab_that_waits_and_then_draws(airflow, sandbox, page, errors):

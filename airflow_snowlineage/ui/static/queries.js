@@ -20,7 +20,7 @@ export function queryList({ queries, attempts, counts, scope, run_id }) {
   const summary = html(
     "p",
     { class: "summary" },
-    run_id && !scope.run_id && html("span", {}, "Latest run ", html("b", {}, run_id)),
+    run_id && !scope.run_id && html("span", {}, "Latest run with queries: ", html("b", {}, run_id)),
     states.map(([state, count]) => stateBadge(state, `${count} `)),
     total > queries.length && `The first ${queries.length} are listed.`,
     !total && "No queries are on record.",
@@ -37,7 +37,7 @@ export function queryList({ queries, attempts, counts, scope, run_id }) {
     );
   const byTag = attempts.filter((attempt) => attempt.by_tag).map(attemptName);
   if (byTag.length) {
-    gaps.push(html("p", { class: "summary" }, `By tag, with no report: ${byTag.join("; ")}`));
+    gaps.push(html("p", { class: "summary" }, `Found only by QUERY_TAG: ${byTag.join("; ")}`));
   }
   const headings = ["Task", "Query ID", "Started", "State", "Snowsight"];
   return [summary, gaps, queries.length > 0 && pagedTable(headings, queries, queryRow)];
