@@ -699,6 +699,8 @@ class Race(Struct, frozen=True, kw_only=True):
 
     @property
     def came_first(self) -> str:
+        if not self.read_first:
+            return "So far they ran in the right order by chance."
         runs = f"{self.read_first:,} of {counted(self.runs, 'run')}"
         return f"The {'rows' if self.adds else 'read'} came first in {runs}."
 

@@ -323,10 +323,9 @@ def _races(view: VisibleGraph) -> Check:
 
 def race_text(race: Race) -> str:
     tables = listed([name_of(table) for table in race.tables])
-    so_far = race.came_first if race.read_first else "So far they ran in the right order by chance."
     return (
         f"Task {race.reader} {race.reader_verb} {tables}, which {race.writer} {race.verb}, and "
-        f"neither waits for the other. {so_far}"
+        f"neither waits for the other. {race.came_first}"
     )
 
 

@@ -318,7 +318,7 @@ def test_a_race_shows_on_its_dags_tab_and_on_the_home(pipeline):
     refresh_overview(pipeline.store, Settings())
     client = TestClient(app_for(pipeline.store.url))
     [message] = client.get("/tab/graph?dag_id=dag").json()["tab"]["messages"]
-    assert message["title"] == "Race: add load >> use."
+    assert message["title"] == "Missing dependency: add load >> use."
     [item] = client.get("/explore/home").json()["checks"][0]["items"]
     assert (item["text"], item["detail"]) == ("dag: add load >> use", message["text"])
 
