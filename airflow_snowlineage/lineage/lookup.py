@@ -30,6 +30,8 @@ _CANDIDATES = 1000
 _SUGGESTIONS = 5
 _LISTED = 10
 _LIKENESS = 0.7
+# A dot, or a word. Within quotes, dots and spaces are part of the word.
+_PIECE = re.compile(r'(?:"[^"]*"?|[^\s."])+|\.')
 
 
 class Match(Struct, frozen=True):
@@ -133,28 +135,27 @@ def resolve_all(names: Names, text: str, accounts: Sequence[str] = ()) -> list[M
 def search(names: Names, text: str, limit: int) -> tuple[list[Match], bool]:
     """The names that hold the typed words in order, best first, and whether there are more.
 
-    Words before a last dot or space may be in a column's table. With a ``*``, it is a pattern.
+    The last word is in a table's full name or a column's own. With a ``*``, it is a pattern.
+    The viewer's ``findIn`` follows the same rule, and one table of cases tests both.
     """
-    wanted = checked(text).replace('"', "").removeprefix("@").upper()
-    pieces = re.findall(r"[^\s.]+|\.", wanted)
+    text = checked(text).removeprefix("@")
+    typed = _PIECE.findall(text)
+    pieces = [own for piece in typed if (own := _folded(piece))]
     words = [piece for piece in pieces if piece != "."]
     if not words:
         return [], False
-    if "*" in wanted:
-        parts = tuple(part.strip() for part in wanted.split("."))
+    if is_pattern(text):
+        parts = tuple(part.strip() for part in _folded(text).split("."))
         tables, columns = (
             _matching(names, parts, columns=kind, limit=limit + 1) for kind in (False, True)
         )
     else:
         columns = _columns_holding(names, pieces, limit + 1)
-        tables = _holding(names, pieces, columns=False, limit=limit + 1)
-
-    typed = "_".join(re.findall(r"[^\s.]+", wanted.rpartition(".")[2]))
+        tables = _tables_holding(names, pieces, limit + 1)
+    as_shown = "".join(piece if '"' in piece else piece.upper() for piece in typed)
 
     def rank(match: Match) -> tuple[object, ...]:
-        own = match.parts[-1].upper()
-        in_that_table = len(words) > 1 and match.column.dataset.parts[-1].upper() in words
-        fits = own == typed, in_that_table, own.startswith(typed), f"_{words[-1]}" in f"_{own}"
+        fits = _fits(match, words, as_shown)
         return [not fit for fit in fits], match.column.name != WHOLE, _by_name(match)
 
     more = len(tables) + len(columns) > limit
@@ -162,6 +163,22 @@ def search(names: Names, text: str, limit: int) -> tuple[list[Match], bool]:
     tables = sorted(tables, key=rank)[: max(limit - len(columns), (limit + 1) // 2)]
     columns = sorted(columns, key=rank)[: limit - len(tables)]
     return sorted(tables + columns, key=rank), more
+
+
+def _fits(match: Match, words: list[str], as_shown: str) -> tuple[bool, ...]:
+    """Return the ways in which a name can fit what was typed, the best first."""
+    *outer, own = map(_folded, match.parts)
+    own = own.replace(" ", "_")
+    endings = ["_".join(words[start:]).replace(" ", "_") for start in range(len(words))]
+    is_exact = own in endings
+    return (
+        f".{match.name.removeprefix('@')}".endswith(f".{as_shown}"),
+        is_exact and all(word in outer for word in words[: endings.index(own)]),
+        is_exact,
+        len(words) > 1 and _folded(match.column.dataset.parts[-1]) in words,
+        own.startswith(tuple(endings)),
+        f"_{endings[-1]}" in f"_{own}",
+    )
 
 
 def is_pattern(text: str) -> bool:
@@ -265,29 +282,42 @@ def _most_like(parts: tuple[str, ...], candidates: Iterable[Match]) -> list[Matc
 
 
 def _columns_holding(names: Names, pieces: list[str], limit: int) -> list[Match]:
-    found = []
-    if "." not in pieces[1:]:
-        pieces = [piece for piece in pieces if piece != "."]
-        found = _holding(names, pieces, columns=True, limit=limit)
-        if len(found) >= limit:  # Columns with just that name may not be among the first.
-            found += islice(
-                names.find("_".join(pieces), columns=True, at_end=True), _CANDIDATES // 4
-            )
-        table, own = pieces[:-1], pieces[-1:]
-    else:
-        dot = len(pieces) - 1 - pieces[::-1].index(".")
-        table, own = pieces[:dot], pieces[dot + 1 :]
-    tables = _holding(names, table, columns=False, limit=limit) if table else []
-    tables = [match for match in tables if table[-1] in match.parts[-1].upper()]
-    found += (match for match in names.columns_of(tables) if _holds(match.column.name, own))
+    last = pieces[-1]
+
+    def fits(match: Match) -> bool:
+        # A dot at the end asks for all the columns of the table that is named before it.
+        word, part = ("".join(pieces[-2:-1]), -2) if last == "." else (last, -1)
+        return word in _folded(match.parts[part]) and _holds(".".join(match.parts), pieces)
+
+    dots = [at for at, piece in enumerate(pieces) if piece == "." and at > 0]
+    words = [piece for piece in pieces if piece != "."]
+    found = [] if dots else _find_enough(names, words, fits, columns=True, limit=limit)
+    is_cut = len(found) >= limit
+    # The table's words end at the last dot, or at any space after it.
+    for end in {dots[-1] if dots else 1, len(pieces) - 1} if dots or words[1:] else ():
+        tables = _tables_holding(names, pieces[:end], limit)
+        found += filter(fits, names.columns_of(tables))
+        is_cut |= len(tables) >= limit
+    if is_cut and last != ".":
+        # A schema may have many more tables, and the exact names may not be among the first.
+        found += _find_enough(names, [last], fits, columns=True, limit=limit)
+        for ending in {last, "_".join(words)}:
+            exact = filter(fits, names.find(ending, columns=True, at_end=True))
+            found += islice(exact, _CANDIDATES // 4)
     return list(dict.fromkeys(found))
 
 
-def _holding(names: Names, pieces: list[str], *, columns: bool, limit: int) -> list[Match]:
+def _tables_holding(names: Names, pieces: list[str], limit: int) -> list[Match]:
     def fits(match: Match) -> bool:
-        return _holds(match.column.name or ".".join(match.parts), pieces)
+        return _holds(".".join(match.parts), pieces)
 
-    return _find_enough(names, pieces, fits, columns=columns, limit=limit)
+    def is_exact(match: Match) -> bool:
+        return _folded(match.parts[-1]) == pieces[-1] and fits(match)
+
+    found = _find_enough(names, pieces, fits, columns=False, limit=limit)
+    if len(found) >= limit and pieces[-1] != ".":
+        found += _find_enough(names, [f".{pieces[-1]}"], is_exact, columns=False, limit=limit)
+    return list(dict.fromkeys(found))
 
 
 def _matching(names: Names, parts: tuple[str, ...], *, columns: bool, limit: int) -> list[Match]:
@@ -321,13 +351,17 @@ def _find_enough(
 
 def word_first(name: str, text: str) -> tuple[bool, str, str]:
     """Sort the names that hold a text: first those where it begins a word, and the shortest."""
-    name = name.replace('"', "").upper()
+    name = _folded(name)
     word = re.search(rf"(?<![^\W_]){re.escape(text.upper())}", name)
     return word is None, name[word.start() :] if word else "", name
 
 
+def _folded(text: str) -> str:
+    return text.replace('"', "").upper()
+
+
 def _holds(name: str, pieces: Sequence[str]) -> bool:
-    rest = name.replace('"', "").upper()
+    rest = _folded(name)
     for piece in pieces:
         _, found, rest = rest.partition(piece)
         if not found:

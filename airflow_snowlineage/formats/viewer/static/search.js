@@ -87,6 +87,8 @@ export function searchBox({ label, find, choose, delay = 0 }) {
   }
 
   async function key(event) {
+    // These keys belong to an input method. Safari says so only with the key code.
+    if (event.isComposing || event.keyCode === 229) return;
     if (event.key === "Escape" && !list.hidden) {
       event.stopPropagation();
       open(false);
@@ -113,21 +115,76 @@ export function searchBox({ label, find, choose, delay = 0 }) {
 }
 
 /**
- * Search among the nodes of a graph that is already here. Each word may be any part of the name,
- * and the last is part of the node's own.
+ * Search among the nodes of a graph that is already here. The rule is that of `search` in
+ * lineage/lookup.py, and one table of cases tests both.
  * @param {import("./graph.js").Graph} graph
  * @param {string} text
  */
 export function findIn(graph, text, most = 50) {
-  const words = text
-    .toUpperCase()
-    .split(/[\s.]+/)
-    .filter(Boolean);
-  const isMatch = ({ label, end }) =>
-    label.toUpperCase().includes(words.at(-1) ?? text) &&
-    words.every((word) => spell(end).toUpperCase().includes(word));
+  const bare = text.replace(/^@/, "");
+  const typed = bare.match(/(?:"[^"]*"?|[^\s."])+|\./g) ?? [];
+  const pieces = typed.map(folded).filter(Boolean);
+  const words = pieces.filter((piece) => piece !== ".");
+  const asShown = typed.map((own) => (own.includes('"') ? own : own.toUpperCase())).join("");
+  const isPattern = bare.replace(/"[^"]*"/g, "").includes("*") && !bare.includes("://");
+  const isMatch = (end) => (isPattern ? fitsPattern(end, bare) : holdsPieces(end, pieces));
+  const keyOf = (end) =>
+    [...fitsOf(end, words, asShown), end.column == null].map((fit) => Number(!fit)).join("") +
+    spell(end);
   const found = [...graph.nodes.values()]
-    .filter(isMatch)
-    .sort((one, other) => one.label.length - other.label.length);
-  return { matches: found.slice(0, most).map((node) => node.end), cut: found.length > most };
+    .filter(({ end }) => words.length && isMatch(end))
+    .map(({ end }) => ({ end, key: keyOf(end) }))
+    .sort((one, other) => Number(one.key > other.key) - Number(one.key < other.key));
+  return { matches: found.slice(0, most).map(({ end }) => end), cut: found.length > most };
+}
+
+function folded(text) {
+  return text.replaceAll('"', "").toUpperCase();
+}
+
+/** @param {End} end */
+function partsOf({ name, column }) {
+  return (column == null ? name : [...name, column]).map(folded);
+}
+
+function holds(name, pieces) {
+  let from = 0;
+  return pieces.every((piece) => {
+    const at = name.indexOf(piece, from);
+    from = at + piece.length;
+    return at >= 0;
+  });
+}
+
+/** A dot at the end asks for all the columns of the table that is named before it. */
+function holdsPieces(end, pieces) {
+  const parts = partsOf(end);
+  const last = pieces.at(-1) === "." ? -2 : -1;
+  const isOwn = end.column == null || parts.at(last).includes(pieces.at(last));
+  return isOwn && holds(parts.join("."), pieces);
+}
+
+function fitsPattern(end, text) {
+  const parts = partsOf(end).reverse();
+  const patterns = folded(text).split(".").reverse();
+  return patterns.every(
+    (pattern, index) =>
+      index < parts.length && holds(`\0${parts[index]}\0`, `\0${pattern.trim()}\0`.split("*")),
+  );
+}
+
+/** The ways in which a name can fit what was typed, the best first. */
+function fitsOf(end, words, asShown) {
+  const outer = partsOf(end);
+  const own = outer.pop().replaceAll(" ", "_");
+  const endings = words.map((_, start) => words.slice(start).join("_").replaceAll(" ", "_"));
+  const isExact = endings.includes(own);
+  return [
+    `.${spell(end)}`.endsWith(`.${asShown}`),
+    isExact && words.slice(0, endings.indexOf(own)).every((word) => outer.includes(word)),
+    isExact,
+    words.length > 1 && words.includes(folded(end.name.at(-1))),
+    endings.some((ending) => own.startsWith(ending)),
+    `_${own}`.includes(`_${endings.at(-1)}`),
+  ];
 }
