@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import msgspec
@@ -31,8 +32,12 @@ def render(
     level: str | None = None,
     show_indirect: bool = False,
     layout: TextOptions | None = None,
+    gaps: Iterable[str] = (),
 ) -> Rendered:
-    """An answer or a bare graph, as ``tree`` (text), ``json``, ``csv``, ``mermaid`` or ``html``."""
+    """An answer or a bare graph, as ``tree`` (text), ``json``, ``csv``, ``mermaid`` or ``html``.
+
+    :param gaps: What a bare graph lacks, for a diagram to say. An answer has its own coverage.
+    """
     is_bare = isinstance(answer, Graph)
     if level == "table" and to != "html" and isinstance(answer, Graph | Trace | Shown):
         answer = table_level(answer) if isinstance(answer, Graph) else answer.by_table()
@@ -44,7 +49,9 @@ def render(
     if to == "csv":
         return Rendered(write_csv(rows(answer, show_indirect)), notices)
     if to == "mermaid":
-        diagram = draw(graph, level, show_indirect)
+        summary = coverage.summary if coverage else ""
+        gaps = [*gaps, *(notice for notice in notices if notice != summary)]
+        diagram = draw(graph, level, show_indirect, gaps, summary)
         return Rendered(diagram.text, (*diagram.notices, *notices))
     if to == "json" and is_bare:
         text = to_json(graph)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -19,7 +20,7 @@ from airflow_snowlineage.history.tags import POLICIES_SQL, TAGS_SQL
 from airflow_snowlineage.history.views import DEPENDENCIES
 from airflow_snowlineage.lineage import graph as graphs
 from airflow_snowlineage.lineage.lookup import GraphNames, resolve_all
-from airflow_snowlineage.lineage.model import Graph, Sources, Write, resolve_name
+from airflow_snowlineage.lineage.model import Graph, Sources, Write, printable, resolve_name
 from airflow_snowlineage.lineage.run_view import Timeline
 from airflow_snowlineage.lineage.statements import extract
 from airflow_snowlineage.settings import Settings
@@ -181,10 +182,13 @@ def convert(
         tell("view definitions can be used only with their columns. Add --columns FILE.")
     timeline = Timeline(patterns, keep_transient)
     incomplete = 0
+    period: list[datetime] = []
     for row in inputs.rows():
         statement = extract(row, views)
         incomplete += statement.shape.incomplete
         timeline.add(statement)
+        if row.at:
+            period = [min([row.at, *period]), max([row.at, *period])]
     if incomplete:
         tell(f"edges may be missing: {incomplete:,} of the rows were cut short or lack a name.")
 
@@ -192,21 +196,39 @@ def convert(
         events = _event_lines(timeline.writes(), account, views if columns_file else None)
         options.write_output(events, output)
     else:
+        lost = _lost_rows(inputs.rows_lost, incomplete)
 
-        def graph_of(view: Sources) -> Graph:
-            graph = graphs.build_graph((write.flow for write in timeline.writes()), view)
+        def graph_of(view: Sources) -> tuple[Graph, list[str]]:
+            """Return the graph, and sentences on what it lacks."""
+            whole = graphs.build_graph((write.flow for write in timeline.writes()), view)
             if focus is None:
-                return graph
-            starts = [match.column for match in resolve_all(GraphNames(graph), focus)]
-            return graphs.focus(graph, starts, depth, direction)
+                return whole, lost
+            starts = [match.column for match in resolve_all(GraphNames(whole), focus)]
+            graph = graphs.focus(whole, starts, depth, direction)
+            if depth and graph.edges != graphs.focus(whole, starts, None, direction).edges:
+                return graph, [f"Cut at --depth {depth}: the lineage goes further.", *lost]
+            return graph, lost
 
-        graph = graph_of(sources)
+        graph, gaps = graph_of(sources)
         if focus is None and not graph.edges:
             tell("no lineage: OBJECTS_MODIFIED names no source for any lasting object.")
         if to == "html":
-            options.write_output(_page(graph, graph_of, level, show_indirect), output)
+            graphs_and_gaps = [(graph, gaps)]
+            for view in Sources:
+                # A view in focus is not among the base sources, so the page then has no Base.
+                with suppress(InputError):
+                    if view is not sources:
+                        graphs_and_gaps.append(graph_of(view))
+            names = ", ".join("standard input" if own == "-" else Path(own).name for own in files)
+            summary = _summary(names, period, focus, direction)
+            title = f"Lineage of {focus}" if focus else f"Lineage from {names}"
+            options.write_output(
+                _page(graphs_and_gaps, title, summary, level, show_indirect), output
+            )
         else:
-            options.print_answer(graph, to, output, level=level, show_indirect=show_indirect)
+            options.print_answer(
+                graph, to, output, level=level, show_indirect=show_indirect, gaps=gaps
+            )
     inputs.finish()
 
 
@@ -217,19 +239,34 @@ def _refuse(names: Iterable[str], why: str) -> None:
             raise click.UsageError(f"--{name.replace('_', '-')} {why}.")
 
 
+def _lost_rows(unread: int, incomplete: int) -> list[str]:
+    counts = {"could not be read": unread, "had a truncated record or no name": incomplete}
+    return [f"Edges may be missing: {n:,} of the rows {why}." for why, n in counts.items() if n]
+
+
+def _summary(files: str, period: Sequence[datetime], focus: str | None, direction: str) -> str:
+    times = " to ".join(f"{at.astimezone(UTC):%Y-%m-%d %H:%M}" for at in period)
+    summary = f"Made from {files}" + (f", with queries from {times} UTC." if period else ".")
+    sides = "upstream or downstream" if direction == "both" else direction
+    return f"{summary} Shows only what is {sides} of {focus}." if focus else summary
+
+
 def _page(
-    graph: Graph, graph_of: Callable[[Sources], Graph], level: str | None, show_indirect: bool
+    graphs_and_gaps: Iterable[tuple[Graph, list[str]]],
+    title: str,
+    summary: str,
+    level: str | None,
+    show_indirect: bool,
 ) -> str:
     from airflow_snowlineage.formats.html import to_html
     from airflow_snowlineage.formats.json import graph_document
 
-    documents = [graph_document(graph)]
-    for view in Sources:
-        # A view in focus is not among the base sources, so the page then has no Base.
-        with suppress(InputError):
-            if view is not graph.sources:
-                documents.append(graph_document(graph_of(view)))
-    return to_html(documents, "Column lineage", level, show_indirect)
+    summary = printable(summary)
+    documents = [
+        graph_document(graph) | {"coverage": {"notices": [*gaps, summary], "summary": summary}}
+        for graph, gaps in graphs_and_gaps
+    ]
+    return to_html(documents, printable(title), level, show_indirect)
 
 
 def _event_lines(

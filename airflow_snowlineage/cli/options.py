@@ -20,16 +20,41 @@ _Command = TypeVar("_Command", bound=Callable[..., Any])
 
 _STDOUT = "snowlineage.stdout"
 _QUIET = "snowlineage.quiet"
+_FORMATS_BY_SUFFIX = {
+    ".csv": "csv",
+    ".htm": "html",
+    ".html": "html",
+    ".json": "json",
+    ".mmd": "mermaid",
+}
 
 
 def to_option(*formats: str) -> Callable[[_Command], _Command]:
-    """``--to``, with the first of the formats as its default."""
+    """``--to``. Its default is the format that ``-o`` ends in, or else the first of the formats."""
+
+    def choose(context: click.Context, _option: object, to: str) -> str:
+        # Click handles the options that were given before those that were not, so -o is known.
+        output = context.params.get("output")
+        is_default = context.get_parameter_source("to") is click.core.ParameterSource.DEFAULT
+        if not (is_default and isinstance(output, Path)):
+            return to
+        suffix = output.suffix.lower()
+        if suffix == ".md" and "markdown" in formats:
+            return "markdown"
+        implied = _FORMATS_BY_SUFFIX.get(suffix, to)
+        if implied not in formats:
+            raise click.UsageError(
+                f"this command cannot write {suffix} files. Give --to {' or '.join(formats)}."
+            )
+        return implied
+
     return click.option(
         "--to",
         type=click.Choice(formats, case_sensitive=False),
         default=formats[0],
         show_default=True,
-        help="The output format.",
+        callback=choose,
+        help="The output format. If it is left out, the extension of -o can choose it.",
     )
 
 
@@ -110,6 +135,7 @@ def print_answer(
     level: str | None = None,
     show_indirect: bool = False,
     list_queries: bool = False,
+    gaps: Iterable[str] = (),
 ) -> None:
     """Where the format has no room for the answer's notices, they go to standard error."""
     from airflow_snowlineage.catalog.output.text import TextOptions
@@ -121,7 +147,7 @@ def print_answer(
         colour = not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
         layout = layout._replace(width=shutil.get_terminal_size().columns, colour=colour)
     text, notices = render(
-        answer, to, title=title, level=level, show_indirect=show_indirect, layout=layout
+        answer, to, title=title, level=level, show_indirect=show_indirect, layout=layout, gaps=gaps
     )
     write_output(text, output)
     for notice in notices:

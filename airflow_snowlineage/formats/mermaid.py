@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from airflow_snowlineage.lineage.graph import table_level, without_shortcuts
@@ -71,8 +71,18 @@ def to_mermaid(graph: Graph, level: str | None = None, show_indirect: bool = Fal
     return draw(graph, level, show_indirect).text
 
 
-def draw(graph: Graph, level: str | None = None, show_indirect: bool = False) -> Diagram:
-    """As ``to_mermaid``, with the notices that go with the text."""
+def draw(
+    graph: Graph,
+    level: str | None = None,
+    show_indirect: bool = False,
+    gaps: Sequence[str] = (),
+    summary: str = "",
+) -> Diagram:
+    """As ``to_mermaid``, with the notices that go with the text.
+
+    :param gaps: Sentences on what the graph may lack. They become comments, which the legend cites.
+    :param summary: What it covers, also for a comment.
+    """
     graph = without_shortcuts(graph)
     notes, notices = [], []
     size = len(graph.edges) + (len(graph.indirect) if show_indirect else 0)
@@ -85,19 +95,27 @@ def draw(graph: Graph, level: str | None = None, show_indirect: bool = False) ->
         )
     if level == "table":
         graph = table_level(graph)
+    if gaps:
+        notes.append("May lack edges: see the comments in the source")
     if not graph.columns:
         notes.append("No lineage")
 
     links: list[_Link] = [(source, target, why) for (source, target), why in graph.edges.items()]
     if show_indirect:
         links += [(source, Column(target, WHOLE), _INDIRECT) for source, target in graph.indirect]
-    text = "\n  ".join(["flowchart LR", _spacing(graph), *_Chart(graph, links).lines(notes)]) + "\n"
+    head = ["flowchart LR", _spacing(graph), *map(_comment, filter(None, [*gaps, summary]))]
+    text = "\n  ".join([*head, *_Chart(graph, links).lines(notes)]) + "\n"
     if len(links) > _MAX_EDGES or len(text) > _MAX_CHARACTERS:
         notices.append(
             f"the diagram has {len(links):,} edges and {len(text):,} characters, and Mermaid may "
             f"refuse more than {_MAX_EDGES} or {_MAX_CHARACTERS:,}. Narrow it, or use --to html."
         )
     return Diagram(text, tuple(notices))
+
+
+def _comment(sentence: str) -> str:
+    """A line break would end the comment, and two percent signs could start a directive."""
+    return "%% " + re.sub("%(?=%)", "% ", re.sub("[\0- \x85\u2028\u2029]+", " ", sentence))
 
 
 def _spacing(graph: Graph) -> str:
@@ -107,7 +125,7 @@ def _spacing(graph: Graph) -> str:
         for dataset, columns in graph.columns.items()
         if columns
     )
-    gap = min(max([50, *overhangs]), 600)
+    gap = max([50, *overhangs])
     layout = f'"nodeSpacing": 32, "rankSpacing": {gap}, "padding": 10'
     return '%%{init: {"flowchart": {' + layout + "}}}%%"
 

@@ -60,3 +60,9 @@ def test_columns_can_be_insisted_on_with_a_warning_past_what_mermaid_draws():
 
 def test_an_empty_graph_says_so():
     assert "No lineage" in to_mermaid(graph_of([]))
+
+
+def test_gaps_and_the_summary_stay_within_their_comments():
+    lines = draw(EVERYTHING, gaps=["Cut\nA --> B"], summary="Of %%{init}%%").text.splitlines()
+    assert lines[2:4] == ["  %% Cut A --> B", "  %% Of % %{init}% %"]
+    assert sum("May lack edges" in line for line in lines) == 1

@@ -38,7 +38,9 @@ DRAW = """async text => {
     }
     const boxes = [...document.querySelectorAll("g.cluster > rect")]
         .map(box => box.getBoundingClientRect().toJSON());
-    return {labels, boxes, arrows: document.querySelectorAll(".flowchart-link").length};
+    const strokes = [...document.querySelectorAll(".flowchart-link")]
+        .map(line => getComputedStyle(line.querySelector("path") ?? line).stroke);
+    return {labels, boxes, strokes, arrows: document.querySelectorAll(".flowchart-link").length};
 }"""
 
 

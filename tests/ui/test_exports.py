@@ -99,6 +99,21 @@ def test_changed_edges_are_marked_in_every_file(visit):
     assert {"new", "gone"} <= set(ElementTree.fromstring(viewer.download("SVG")).itertext())
 
 
+def test_two_tables_have_one_link_when_some_of_its_edges_changed(visit):
+    viewer = visit("tab", "level=table", dag_id="orders", run_id=SECOND_RUN, task_id="stage")
+    link = ("SHOP.RAW.ORDERS", "SHOP.STAGING.ORDERS")
+    viewer.expect_edges({link})
+    assert viewer.edges(".changed") == {link}
+    assert [row["change"] for row in csv.DictReader(io.StringIO(viewer.download("CSV")))] == [
+        "changed"
+    ]
+    assert re.findall(r"(?m)^  t\d (.+) t\d$", viewer.download("Mermaid")) == ["-->|changed|"]
+    document = json.loads(viewer.download("JSON"))
+    changes = document["changes"]
+    assert (len(document["object_edges"]), changes["new"], changes["gone"]) == (1, [], [])
+    assert changes["differs"]
+
+
 def test_a_diagram_past_mermaids_limits_comes_with_a_warning(visit, own_store):
     store, site = own_store
     pairs = [(f"S.A.C{n}", f"S.B.C{n}") for n in range(501)]

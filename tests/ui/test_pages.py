@@ -261,7 +261,8 @@ def test_cycles_end_and_a_stage_is_not_the_table_of_its_name(visit, own_store):
     wanted = refs(*map(" > ".join, cycle)) | {("stage:SHOP.S.A", "SHOP.S.A")}
     viewer.expect_edges(wanted, "[data-lit]")
     for side in ("upstream", "downstream"):
-        expect(viewer(f".tally .{side}")).to_contain_text("3 columns")
+        expect(viewer(f".tally .{side}")).to_contain_text("2 columns, 2 tables")
+    expect(viewer(".tally .upstream")).to_contain_text("2 tables, 1 stage, in a cycle")
 
 
 def test_awkward_names_survive_the_search_the_panel_and_the_address(visit, page, own_store):
@@ -273,7 +274,7 @@ def test_awkward_names_survive_the_search_the_panel_and_the_address(visit, page,
     expect(viewer(".panel h2")).to_have_text(source[-1])
     page.reload()
     expect(viewer(".panel h2")).to_have_text(source[-1])
-    expect(viewer(".panel a")).to_have_text("d › <b>t</b>")
+    expect(viewer(".panel .edge-card a")).to_have_text("d › <b>t</b>")
     expect(viewer(".surface .link[data-lit]")).to_have_count(1)
     expect(viewer("img")).to_have_count(0)
 

@@ -6,7 +6,7 @@ type Json = any;
 type Direction = "upstream" | "downstream";
 type Side = Direction | "both" | "selected";
 type Evidence = "recorded" | "proven" | "parsed" | "unresolved" | "indirect" | "read";
-type Change = "new" | "gone" | "unconfirmed" | "retired" | "superseded";
+type Change = "new" | "changed" | "gone" | "unconfirmed" | "retired" | "superseded";
 
 /** A column, or a whole table when `column` is null. */
 interface End {
@@ -167,6 +167,8 @@ interface Page {
   address: import("./static/address.js").Address;
   /** Names the downloads. */
   title(): string;
+  /** Back undoes a selection. Inside Airflow, Back leads to the page before instead. */
+  backUndoesSelection?: boolean;
   /** Places in the toolbar, from left to right. */
   leading?: HTMLElement;
   search?: HTMLElement;

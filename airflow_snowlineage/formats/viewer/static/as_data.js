@@ -116,7 +116,9 @@ export function asJson({ tables, edges }, answer) {
   if (answer.changes) {
     const { before, after } = answer.changes;
     const { new: added, gone, unconfirmed } = lists;
-    const differs = added.length + gone.length + unconfirmed.length > 0;
+    const differs = edges.some(({ change }) =>
+      ["new", "changed", "gone", "unconfirmed"].includes(change),
+    );
     document.changes = { before, after, differs, new: added, gone, unconfirmed };
   }
   return `${JSON.stringify(document, null, 2)}\n`;

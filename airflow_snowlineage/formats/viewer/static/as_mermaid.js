@@ -2,6 +2,7 @@
 // formats/mermaid.py, and a test holds the two to the same bytes.
 
 import { counted } from "./dom.js";
+import { sideOf } from "./facts.js";
 import { spell } from "./names.js";
 
 const MERMAID_EDGES = 500;
@@ -26,9 +27,21 @@ const ARROW_MEANINGS = {
   indirect: "dot: filter or join only",
 };
 
-/** @param {Picture} picture */
-export function asMermaid({ tables, edges }) {
-  const lines = ["flowchart LR", spacing(tables)];
+const SIDE_LOOKS = {
+  upstream: ["#3b82f6", "blue line: upstream"],
+  downstream: ["#ea580c", "orange line: downstream"],
+  both: ["#8b5cf6", "violet line: both, in a cycle"],
+  selected: ["#3b82f6", "blue line: selected"],
+};
+
+/**
+ * @param {Picture} picture
+ * @param {Lit} lit
+ * @param {string[]} notices What it covers and what was cut.
+ * @param {boolean} hasGaps
+ */
+export function asMermaid({ tables, edges }, lit, notices, hasGaps) {
+  const lines = ["flowchart LR", spacing(tables), ...notices.map(comment)];
   const classes = new Map();
   const styled = (id, name, style) => {
     if (!classes.has(name)) classes.set(name, { style, ids: [] });
@@ -66,12 +79,28 @@ export function asMermaid({ tables, edges }) {
   for (const edge of edges)
     lines.push(`${ids.get(edge.source)} ${arrowOf(edge)} ${ids.get(edge.target)}`);
 
+  const sides = Map.groupBy(lit.size ? edges.keys() : [], (index) => sideOf(edges[index], lit));
+  for (const [side, indexes] of sides) {
+    const look = side ? `stroke:${SIDE_LOOKS[side][0]},stroke-width:3px` : `stroke:${GREY}66`;
+    lines.push(`linkStyle ${indexes.join(",")} ${look}`);
+  }
+  const selected = [...ids.keys()].find((node) => lit.get(node) === "selected");
+  if (selected) {
+    const id = ids.get(selected).replace(/rows$/, "");
+    lines.push(`style ${id} stroke-width:4px`);
+  }
+
   const all = [...tables.keys()];
   const drawn = new Set(edges.map((edge) => String(edge.evidence)));
   const notes = [
+    hasGaps && "May lack edges: see the comments in the source",
     !tables.size && "No lineage",
     ...Object.entries(ARROW_MEANINGS).map(([name, meaning]) => drawn.has(name) && meaning),
     all.some((table) => table.incomplete) && "red: may lack edges",
+    selected && "thick border: selected",
+    ...Object.entries(SIDE_LOOKS).map(
+      ([side, [, meaning]]) => [...sides.keys()].some((own) => own === side) && meaning,
+    ),
   ].filter(Boolean);
   const kinds = [...new Set(all.map((table) => table.kind))].filter((kind) => kind !== "table");
   if (kinds.length || notes.length) {
@@ -122,8 +151,13 @@ function spacing(tables) {
     const widest = Math.max(...columns.map((column) => length(column.label)));
     if (columns.length) gap = Math.max(gap, 10 * (length(spell(table.end)) - widest) - 70);
   }
-  const layout = `"nodeSpacing": 32, "rankSpacing": ${Math.min(gap, 600)}, "padding": 10`;
+  const layout = `"nodeSpacing": 32, "rankSpacing": ${gap}, "padding": 10`;
   return `%%{init: {"flowchart": {${layout}}}}%%`;
+}
+
+/** A line break would end the comment, and two percent signs could start a directive. */
+function comment(notice) {
+  return `%% ${notice.replace(/[\0- \x85\u2028\u2029]+/g, " ").replace(/%(?=%)/g, "% ")}`;
 }
 
 /** @param {string} name */

@@ -28,13 +28,18 @@ export class Panel {
   update(state, hasRoom) {
     const { selected, to, between } = state;
     const hadFocus = this.element.contains(document.activeElement);
+    const controls = () => [...this.element.querySelectorAll("button")];
+    const focusedText = document.activeElement?.textContent;
     this.element.hidden = !selected || !hasRoom;
     if (this.element.hidden) return hadFocus;
     fill(this.element, between ? this.#ofEdges(selected, to, between) : this.#ofNode(state));
     const shown = `${selected.ref} ${to?.ref}`;
-    if (shown !== this.#shown) this.element.scrollTop = 0;
+    const isSame = shown === this.#shown;
+    if (!isSame) this.element.scrollTop = 0;
     this.#shown = shown;
-    if (hadFocus) this.element.querySelector("button").focus({ preventScroll: true });
+    // The buttons are made anew, so the one that was pressed is found by its words.
+    const again = isSame && controls().find((button) => button.textContent === focusedText);
+    if (hadFocus) (again || controls()[0]).focus({ preventScroll: true });
     return false;
   }
 
@@ -108,7 +113,7 @@ export class Panel {
     return [
       cards("Comes from", edgesAt(column, "upstream"), "upstream"),
       cards("Feeds", feeds, "downstream"),
-      cards("Filtered or joined on to write", indirect, "downstream"),
+      cards("Used in a filter or join by", indirect, "downstream"),
       cards("Read by", read, "downstream"),
     ];
   }
@@ -178,15 +183,18 @@ function tally(node, direction) {
   const edges = walk(node, direction);
   const ends = (isCounted) => edges.filter(isCounted).map((edge) => farEnd(edge, direction));
   const tables = (found) => new Set(found.map((end) => end.table)).size;
-  const fed = ends(carriesData);
+  const reached = ends(carriesData);
+  // In a cycle a node reaches itself, but it is not one of its own sources.
+  const fed = reached.filter((end) => end !== node && end.table !== node);
   const columns = isTable(node) ? 0 : new Set(fed.filter((end) => !isTable(end))).size;
   const filters = tables(ends((edge) => edge.evidence === "indirect"));
   const readers = tables(ends((edge) => edge.evidence === "read"));
-  const views = tables(fed.filter((end) => end.table.kind.endsWith("view")));
+  const byKind = Map.groupBy(fed, ({ table }) => nounOf(table));
+  const kinds = [...new Set(["table", "view", ...byKind.keys()])].filter((own) => byKind.has(own));
   const words = [
     columns && counted(columns, "column"),
-    tables(fed) > views && counted(tables(fed) - views, "table"),
-    views && counted(views, "view"),
+    ...kinds.map((kind) => counted(tables(byKind.get(kind)), kind)),
+    fed.length < reached.length && "in a cycle",
     filters && `${counted(filters, "table")} by a filter or join`,
     readers && counted(readers, "reader"),
   ].filter(Boolean);
@@ -198,8 +206,14 @@ function tally(node, direction) {
     "div",
     { class: direction },
     html("b", {}, direction),
-    words.length ? parts : "none here",
+    words.length ? parts : "none in this graph",
   );
+}
+
+/** A dynamic table is counted as a table, and a materialized view as a view. */
+function nounOf({ kind, end }) {
+  if (end.space !== "relation") return end.space;
+  return kind === "unknown" ? "table" : kind.split(" ").at(-1);
 }
 
 function section(title, items, draw, most = MOST_CARDS) {

@@ -1,7 +1,7 @@
 // A scene as SVG. Each row and link keeps its element, so that lighting a path redraws nothing.
 
 import { counted, svg } from "./dom.js";
-import { traitsOf } from "./facts.js";
+import { sideOf, traitsOf } from "./facts.js";
 import { HEADER_HEIGHT, layOut } from "./layout.js";
 import { legible, placeOf, spell } from "./names.js";
 import { inCommon } from "./picture.js";
@@ -216,9 +216,7 @@ export function lightScene(scene, lit, subject) {
   };
   const litRows = new Map();
   for (const link of scene.links) {
-    const side = link.edges
-      .flatMap((edge) => edge.parts.map((part) => lit.get(part)))
-      .find(Boolean);
+    const side = link.edges.map((edge) => sideOf(edge, lit)).find(Boolean);
     mark(link.element, side);
     if (!side) continue;
     litRows.set(link.from, side).set(link.to, side);

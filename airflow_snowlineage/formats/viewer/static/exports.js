@@ -14,9 +14,9 @@ const FILES = {
 /**
  * @param {string[]} formats
  * @param {(format: string) => Promise<{text: string, warning?: string}>} fileOf
- * @param {() => string} title
+ * @param {() => string[]} nameParts
  */
-export function exportMenu(formats, fileOf, title) {
+export function exportMenu(formats, fileOf, nameParts) {
   const item = (label, work) => {
     const onclick = () => {
       menu.close();
@@ -26,8 +26,9 @@ export function exportMenu(formats, fileOf, title) {
   };
   const save = async (format) => {
     const { suffix, type } = FILES[format];
-    const stem = title().replace(/[^\p{L}\p{N}_.-]+/gu, "_");
-    const name = `${stem.slice(0, 120)}.${suffix}`;
+    // Each part is cut on its own, so that a long title leaves room for the rest.
+    const parts = nameParts().map((part) => part.replace(/[^\p{L}\p{N}_.-]+/gu, "_").slice(0, 80));
+    const name = `${parts.join("-")}.${suffix}`;
     const { text, warning } = await fileOf(format);
     download(name, text, type);
     tell(`Downloaded ${name}`, warning);

@@ -1,24 +1,36 @@
 // The words for what is known of an edge, shared by the legend, the side panel and the edge list.
 
-import { html, moment, svg } from "./dom.js";
+import { html, icon, moment, popover, svg } from "./dom.js";
 import { link } from "./host.js";
 import { legible } from "./names.js";
 
 const MEANINGS = {
   recorded: "Snowflake recorded this source for this column.",
-  proven: "A hop through a view, which Snowflake's record proves.",
-  parsed: "A hop through a view, read from the view's definition. Snowflake did not record it.",
-  unresolved: "Snowflake recorded this base source, but its way through the views is not known.",
+  proven: "A step through a view, which follows from Snowflake's record.",
+  parsed: "A step through a view, read from the view's SQL. Snowflake did not record it.",
+  unresolved: "Snowflake recorded this base table column, but not which views it came through.",
   indirect: "The column was only filtered or joined on. None of its values were written.",
   read: "A query read this, and wrote nothing that Snowflake recorded.",
   carried: "The data came through a table that has since been refilled or dropped.",
   doubtful: "This edge may be false.",
   new: "The run before did not have this edge.",
+  changed: "Some of the column edges between these tables are new or gone.",
   gone: "The run before had this edge, and this run does not.",
   unconfirmed: "The run before had this edge. This run has not shown it, but it may not be gone.",
   superseded: "Only an earlier try wrote this edge. A later try wrote the same table without it.",
   retired: "No longer current: its target has since been replaced, emptied or dropped.",
 };
+const SIDES = {
+  upstream: "Blue: what the selection comes from.",
+  downstream: "Orange: what the selection feeds.",
+  both: "Violet: both upstream and downstream of the selection, in a cycle.",
+};
+export const SOURCES = {
+  combined: ["Combined", "Base tables, then the views over them, then what was written."],
+  direct: ["Direct", "Only the tables and views that the SQL named."],
+  base: ["Base", "Only the tables under any views."],
+};
+export const FILTERS = "Also shows columns that were only used to filter or join.";
 const WORDS = { indirect: "filter or join", doubtful: "in doubt", superseded: "earlier try" };
 
 /**
@@ -64,26 +76,63 @@ export function meaningOf(edge) {
 }
 
 /**
- * Each kind of line that is drawn. A proven hop is drawn as a recorded edge is.
- * @param {GraphEdge[]} edges
+ * Each kind of line that is drawn. A proven step is drawn as a recorded edge is.
+ * @param {PictureEdge[]} edges
+ * @param {Lit} lit
  */
-export function legendEntries(edges) {
+export function legendEntries(edges, lit) {
   /** @type {Set<string>} */
   const drawn = new Set(edges.flatMap((edge) => (edge.absent ? edge.change : traitsOf(edge))));
   const words = { ...WORDS, recorded: drawn.has("proven") ? "recorded or proven" : "recorded" };
   if (drawn.delete("proven")) drawn.add("recorded");
-  return Object.keys(MEANINGS)
+  for (const edge of edges) drawn.add(sideOf(edge, lit));
+  return Object.keys({ ...MEANINGS, ...SIDES })
     .filter((name) => drawn.has(name))
     .map((name) => ({ name, words: words[name] ?? name }));
 }
 
-/** @param {GraphEdge[]} edges */
-export function legendOf(edges) {
-  return legendEntries(edges).map(({ name, words }) => {
-    const line = svg("path", { class: `link ${name}`, d: "M1 5h22" });
-    const sample = svg("svg", { width: 24, height: 10, "aria-hidden": "true" }, line);
-    return html("span", { title: MEANINGS[name] }, sample, words);
-  });
+/**
+ * On which side of the selection an edge is, if it is on its path.
+ * @param {PictureEdge} edge
+ * @param {Lit} lit
+ */
+export function sideOf({ parts }, lit) {
+  return parts.map((part) => lit.get(part)).find(Boolean);
+}
+
+/** A piece of line in the style of a legend's entry. */
+export function sampleLine(name, d) {
+  return svg("path", { class: `link ${name}`, "data-lit": name in SIDES && name, d });
+}
+
+function sample(name) {
+  return svg("svg", { width: 24, height: 10, "aria-hidden": "true" }, sampleLine(name, "M1 5h22"));
+}
+
+/**
+ * @param {PictureEdge[]} edges
+ * @param {Lit} lit
+ */
+export function legendOf(edges, lit) {
+  return legendEntries(edges, lit).map(({ name, words }) =>
+    html("span", { title: MEANINGS[name] ?? SIDES[name] }, sample(name), words),
+  );
+}
+
+/**
+ * A box that explains the kinds of edge that are here, the colours of a path, and the switches.
+ * @param {PictureEdge[]} edges
+ */
+export function keyOf(edges) {
+  /** @type {Set<string>} */
+  const here = new Set(edges.flatMap((edge) => [edge, ...edge.parts]).flatMap(traitsOf));
+  const lines = Object.entries({ ...MEANINGS, ...SIDES })
+    .filter(([name]) => here.has(name) || name in SIDES)
+    .map(([name, meaning]) => [[sample(name), WORDS[name] ?? name], meaning]);
+  const terms = [...lines, ...Object.values(SOURCES), ["Filters", FILTERS]].map(
+    ([term, meaning]) => [html("dt", {}, term), html("dd", {}, meaning)],
+  );
+  return popover("key", html("summary", {}, icon("info"), "Legend"), html("dl", {}, terms)).element;
 }
 
 /**

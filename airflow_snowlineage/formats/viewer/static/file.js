@@ -2,6 +2,7 @@
 
 import { Address } from "./address.js";
 import { html } from "./dom.js";
+import { gapsOf } from "./messages.js";
 import { sourcesControl } from "./toolbar.js";
 import { Viewer } from "./viewer.js";
 
@@ -16,13 +17,16 @@ const viewer = new Viewer({
   title: () => document.title,
   leading: html("h1", {}, document.title),
   sources: sources.element,
+  backUndoesSelection: true,
   usual: () => held.opens,
 });
 
 function showChosen() {
   const answer = heldAnswers.get(sources.chosen());
   if (answer === viewer.graph?.answer) return;
-  viewer.show(answer, { empty: { title: "No lineage", text: answer.explanation } });
+  const gaps = answer.coverage ? gapsOf(answer.coverage) : [];
+  const messages = gaps.map((text) => ({ tone: "warning", text }));
+  viewer.show(answer, { messages, empty: { title: "No lineage", text: answer.explanation } });
 }
 
 address.subscribe(showChosen);

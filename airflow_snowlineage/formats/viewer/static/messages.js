@@ -1,7 +1,7 @@
 // Words for the reader: a line of status, a line of coverage, and an explanation in place of a graph.
 
 import { counted, html, icon, popover, prose } from "./dom.js";
-import { legendOf } from "./facts.js";
+import { keyOf, legendOf } from "./facts.js";
 import { carriesData } from "./graph.js";
 
 const TONE_ICONS = { info: "info", waiting: "clock", warning: "warning", error: "warning" };
@@ -55,14 +55,16 @@ export function explanation({ title, text, tone, more }) {
 /**
  * The count of what is on screen, the legend, and what the answer covers.
  * @param {Picture | null} picture
- * @param {boolean} isDrawn
+ * @param {State} state
  * @param {Json} coverage
  */
-export function footerLine(picture, isDrawn, coverage) {
+export function footerLine(picture, { view, lit }, coverage) {
   const edges = picture?.edges ?? [];
   const count = html("b", {}, counted(edges.filter(carriesData).length, "edge"));
   return [
-    edges.length > 0 && html("div", { class: "legend" }, count, isDrawn && legendOf(edges)),
+    edges.length > 0 &&
+      html("div", { class: "legend" }, count, view === "graph" && legendOf(edges, lit)),
+    edges.length > 0 && keyOf(edges),
     coverageLine(coverage),
   ];
 }

@@ -5,6 +5,8 @@ import { isTable, isWritten } from "./graph.js";
 
 /** @type {Evidence[]} */
 const BY_STRENGTH = ["recorded", "proven", "parsed", "unresolved", "indirect", "read"];
+/** @type {Change[]} */
+const ABSENCES = ["unconfirmed", "gone", "superseded", "retired"];
 
 /**
  * @param {import("./graph.js").Graph} graph
@@ -61,7 +63,7 @@ function inTableOrder(edges, tables) {
 function mergeEdges(edges, endOf) {
   const keyOf = ({ source, target }, kind) => `${endOf(source).ref} ${endOf(target).ref} ${kind}`;
   const groups = Map.groupBy(edges, (edge) =>
-    keyOf(edge, edge.evidence === "indirect" ? "filters" : (edge.change ?? "feeds")),
+    keyOf(edge, edge.evidence === "indirect" ? "filters" : "feeds"),
   );
   const merged = [];
   for (const parts of groups.values()) {
@@ -69,17 +71,33 @@ function mergeEdges(edges, endOf) {
     const [source, target] = [endOf(first.source), endOf(first.target)];
     // That one table feeds another says more than that it also filters it.
     const isImplied = first.evidence === "indirect" && source !== first.source;
-    if (isImplied && groups.has(keyOf(first, "feeds"))) continue;
+    if (isImplied && groups.get(keyOf(first, "feeds"))?.some((edge) => !edge.absent)) continue;
     merged.push({ ...first, ...(parts.length > 1 && inCommon(parts)), source, target, parts });
   }
   return merged;
 }
 
 /**
- * What can be said of several edges as one.
+ * A link is new or gone only if all its edges are. If some are, it has changed.
  * @param {GraphEdge[]} edges
+ * @returns {Change | undefined}
  */
-export function inCommon(edges) {
+function changeOf(edges) {
+  const has = (change) => edges.some((edge) => edge.change === change);
+  if (edges.every((edge) => edge.absent)) return ABSENCES.find(has);
+  if (has("changed") || has("gone")) return "changed";
+  if (has("new")) return has(undefined) || has("unconfirmed") ? "changed" : "new";
+  return undefined;
+}
+
+/**
+ * What can be said of several edges as one.
+ * @param {GraphEdge[]} all
+ */
+export function inCommon(all) {
+  const change = changeOf(all);
+  const absent = all.every((edge) => edge.absent);
+  const edges = all.filter((edge) => (absent ? edge.change === change : !edge.absent));
   const areAll = (key) => edges.every((edge) => edge[key]);
   const known = edges.map((edge) => edge.facts).filter(Boolean);
   const latestFirst = known.toSorted((a, b) => Date.parse(b.last_seen) - Date.parse(a.last_seen));
@@ -90,7 +108,8 @@ export function inCommon(edges) {
   const earlier = (a, b) => (Date.parse(b) < Date.parse(a) ? b : a);
   return {
     evidence: BY_STRENGTH.find((evidence) => edges.some((edge) => edge.evidence === evidence)),
-    change: edges[0].change,
+    change,
+    absent,
     through: areAll("through") ? [...new Set(edges.flatMap((edge) => edge.through))] : undefined,
     doubt: areAll("doubt") ? edges[0].doubt : undefined,
     facts: latestFirst[0] && {

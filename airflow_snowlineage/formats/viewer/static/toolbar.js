@@ -2,22 +2,17 @@
 
 import { html, segmented } from "./dom.js";
 import { exportMenu } from "./exports.js";
+import { FILTERS, SOURCES } from "./facts.js";
 import { searchBox } from "./search.js";
 
 export const CAN_DRAW = "dagre" in window;
-const SOURCES = {
-  combined: ["Combined", "Base tables, through the views, to what was written"],
-  direct: ["Direct", "The tables and views that the SQL named"],
-  base: ["Base", "The tables under any views"],
-};
-const FILTERS_HINT = "Also show the columns that were only filtered or joined on";
 
 export class Toolbar {
   /**
    * @param {Page} page
-   * @param {{fileOf: any, find: any, choose: any}} actions
+   * @param {{fileOf: any, fileName: any, find: any, choose: any}} actions
    */
-  constructor(page, { fileOf, find, choose }) {
+  constructor(page, { fileOf, fileName, find, choose }) {
     const { address } = page;
     const own = (isFirst) =>
       Object.entries(page.views ?? {})
@@ -33,9 +28,9 @@ export class Toolbar {
       address.set({ level }),
     );
     const onclick = () => address.set({ filters: this.filters.ariaPressed === "true" ? "0" : "1" });
-    this.filters = html("button", { title: FILTERS_HINT, onclick }, "Filters");
+    this.filters = html("button", { title: FILTERS, onclick }, "Filters");
     const formats = ["mermaid", CAN_DRAW && "svg", "json", "csv"].filter(Boolean);
-    this.exports = exportMenu(formats, fileOf, page.title);
+    this.exports = exportMenu(formats, fileOf, fileName);
     this.find = page.search ? null : searchBox({ label: "Find", find, choose });
     this.element = html(
       "div",

@@ -3,7 +3,7 @@
 
 import { asCsv, asJson } from "./as_data.js";
 import { asMermaid, mermaidWarning } from "./as_mermaid.js";
-import { asSvg } from "./as_svg.js";
+import { asSvg, captioned } from "./as_svg.js";
 import { Canvas } from "./canvas.js";
 import { Panel } from "./details.js";
 import { fill, html, turnTo } from "./dom.js";
@@ -11,14 +11,15 @@ import { EdgeList } from "./edges.js";
 import { Graph } from "./graph.js";
 import { followTheme } from "./host.js";
 import { MermaidPane } from "./mermaid.js";
-import { explanation, footerLine, statusLine } from "./messages.js";
-import { toRef } from "./names.js";
+import { explanation, footerLine, gapsOf, statusLine } from "./messages.js";
+import { legible, spell, toRef } from "./names.js";
 import { pictureOf } from "./picture.js";
 import { findIn } from "./search.js";
 import { fittingLevel, readState } from "./state.js";
 import { CAN_DRAW, Toolbar } from "./toolbar.js";
 
 const CUT = "There is more than can be shown at once. Start from a column, or a single task.";
+const CUT_FILE = "Cut: there are more edges than are shown here.";
 const NO_LIBRARY =
   "The graph is listed, not drawn, because the drawing libraries were not fetched when this was " +
   "installed. `snowlineage doctor` gives the fix.";
@@ -34,6 +35,8 @@ export class Viewer {
   #messages = [];
   /** @type {Message | HTMLElement} */
   #standIn = null;
+  /** @type {GraphNode} */
+  #lastSelected = null;
   #fittingLevel = "column";
   #mermaid = new MermaidPane();
   #empty = html("div", { class: "empty", tabindex: -1 });
@@ -55,6 +58,7 @@ export class Viewer {
     this.panel = new Panel(page, this.select);
     this.toolbar = new Toolbar(page, {
       fileOf: (format) => this.#fileOf(format),
+      fileName: () => this.#fileName(),
       find: (text) => findIn(this.graph, text),
       choose: (end) => this.#goTo(this.graph.nodes.get(toRef(end))),
     });
@@ -104,10 +108,10 @@ export class Viewer {
    * @param {GraphNode} [to]
    */
   select = (node, to) => {
-    const { address, onSelect } = this.page;
+    const { address, onSelect, backUndoesSelection: push } = this.page;
     let only = null;
     if (node && address.get("only")) only = to ? this.#state.only?.node.ref : "1";
-    address.set({ select: node?.ref, to: to?.ref, only, ...onSelect?.(node, to) });
+    address.set({ select: node?.ref, to: to?.ref, only, ...onSelect?.(node, to) }, { push });
   };
 
   #goTo(node) {
@@ -129,6 +133,7 @@ export class Viewer {
     const whole = graph && !pagesView ? pictureOf(graph, state) : null;
     const picture = whole?.tables.size ? whole : null;
     [this.#state, this.#picture] = [state, picture];
+    this.#lastSelected = state.selected ?? this.#lastSelected;
 
     const shown = picture || pagesView ? this.panes.get(state.view) : this.#empty;
     const panes = [...this.panes.values(), this.#empty];
@@ -141,20 +146,31 @@ export class Viewer {
     if (lostFocus || leavesFocus)
       (shown === this.canvas.element ? this.canvas.camera.surface : shown).focus();
     const coverage = pagesView?.standsAlone ? null : graph?.answer.coverage;
-    fill(this.#footer, footerLine(picture, state.view === "graph", coverage));
+    fill(this.#footer, footerLine(picture, state, coverage));
 
     if (pagesView) pagesView.update?.();
     else if (!picture) this.#showStandIn();
     else if (state.view === "graph") this.canvas.show(picture, state, graph);
     else if (state.view === "edges") this.list.show(picture);
-    else this.#mermaid.show(asMermaid(picture));
+    else this.#mermaid.show(this.#diagram());
   }
 
   /** Words that take the graph's place are not said twice. */
   #messagesBeside(shown, standsAlone) {
     if (standsAlone) return [];
     const standIn = /** @type {Message} */ (this.#standIn);
-    return this.#messages.filter(({ text }) => shown !== this.#empty || text !== standIn.text);
+    const messages = [this.#lostSelection(), ...this.#messages].filter(Boolean);
+    return messages.filter(({ text }) => shown !== this.#empty || text !== standIn.text);
+  }
+
+  /** @returns {Message | null} */
+  #lostSelection() {
+    const node = this.#lastSelected;
+    if (!this.#picture || this.#state.selected) return null;
+    if (node?.ref !== this.page.address.get("select")) return null;
+    const isLeftOut = this.graph.answer.sources === "base" && node.table.kind === "view";
+    const why = isLeftOut ? " Base leaves out views: choose Combined to see it." : "";
+    return { tone: "info", text: `${legible(spell(node.end))} is not in this graph.${why}` };
   }
 
   #updateStatus(messages) {
@@ -171,15 +187,41 @@ export class Viewer {
     else if (!standIn.isConnected) turnTo(this.#empty, standIn, this.page.address.hash);
   }
 
+  /** Downloads of different things get different names. */
+  #fileName() {
+    const { level, selected, only } = this.#state;
+    const node = only?.node ?? selected;
+    const name = node && [...node.end.name.slice(-1), node.end.column].filter(Boolean).join(".");
+    const parts = [this.page.title(), this.graph.answer.sources, `${level}s`, name, only && "path"];
+    return parts.filter(Boolean);
+  }
+
+  /** What a file should say of itself, since it is read without the page around it. */
+  #notices() {
+    const { only } = this.#state;
+    const narrowed = only && `Only the path through ${spell(only.node.end)} is shown.`;
+    return [...this.#gaps(), narrowed, this.graph.answer.coverage?.summary].filter(Boolean);
+  }
+
+  #gaps() {
+    const { coverage, cut } = this.graph.answer;
+    return [cut && CUT_FILE, ...(coverage ? gapsOf(coverage) : [])].filter(Boolean);
+  }
+
+  #diagram() {
+    return asMermaid(this.#picture, this.#state.lit, this.#notices(), this.#gaps().length > 0);
+  }
+
   async #fileOf(format) {
-    const [picture, state] = [this.#picture, this.#state];
-    if (format === "csv") return { text: asCsv(picture) };
+    const [picture, state, notices] = [this.#picture, this.#state, this.#notices()];
+    // CSV has no room for a notice, so the page repeats the first.
+    if (format === "csv") return { text: asCsv(picture), warning: this.#gaps()[0] };
     if (format === "json") return { text: asJson(picture, this.graph.answer) };
     if (format === "svg") {
       const drawn = state.view === "mermaid" && (await this.#mermaid.drawn);
-      return { text: drawn || asSvg(picture, state) };
+      return { text: captioned(drawn || asSvg(picture, state), notices) };
     }
-    const text = asMermaid(picture);
+    const text = this.#diagram();
     return { text, warning: mermaidWarning(picture, text) };
   }
 }
