@@ -176,8 +176,10 @@ def _changes(changes: RunChanges, *, is_final: bool) -> Iterator[Message]:
         yield Message("info", "Changed:", f"{', '.join(counts)}, compared with {runs}.")
     if doubted := changes.unconfirmed.values():
         source = _named("run", (each.facts.tasks[0].run_id or changes.before for each in doubted))
-        reasons = listed(sorted({each.reason for each in doubted}))
-        text = f"{counted(len(doubted), 'edge')} of {source} not seen in this run: task {reasons}."
+        # A reason starts with its task's ID, which has no spaces.
+        parts = sorted({each.reason.partition(" ") for each in doubted})
+        reasons = listed([f'task "{task_id}" {why}' for task_id, _, why in parts])
+        text = f"{counted(len(doubted), 'edge')} of {source} not seen in this run: {reasons}."
         yield Message("info", "Unconfirmed:", text)
     if changes.not_compared:
         text = f"No complete earlier run of {_named('task', changes.not_compared)} is on record."

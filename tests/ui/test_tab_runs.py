@@ -92,7 +92,7 @@ def test_a_mapped_instance_that_failed_before_any_sql_loses_no_edge(dag):
         dag.task(run_id, "t", "success", FIRST, index=0)
         dag.task(run_id, "t", state, *edges, index=1)
     assert dag.says(run_id="r2")[1:] == [
-        'Unconfirmed: 1 edge of run "r1" not seen in this run: task t failed in Airflow.'
+        'Unconfirmed: 1 edge of run "r1" not seen in this run: task "t" failed in Airflow.'
     ]
 
 
