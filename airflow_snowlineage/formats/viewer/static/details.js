@@ -210,7 +210,10 @@ function tally(node, direction) {
   );
 }
 
-/** A dynamic table is counted as a table, and a materialized view as a view. */
+/**
+ * A dynamic table is counted as a table, and a materialized view as a view.
+ * @param {GraphNode} table
+ */
 function nounOf({ kind, end }) {
   if (end.space !== "relation") return end.space;
   return kind === "unknown" ? "table" : kind.split(" ").at(-1);
