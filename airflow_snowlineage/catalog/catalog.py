@@ -35,7 +35,14 @@ from airflow_snowlineage.catalog.output.json import Document
 from airflow_snowlineage.catalog.pages import Schema, home_page, schema_page, table_page
 from airflow_snowlineage.catalog.record import DAYS, only_account, whole_account
 from airflow_snowlineage.catalog.reruns import reruns
-from airflow_snowlineage.catalog.runs import diff_runs, diff_times, require_on_record, show
+from airflow_snowlineage.catalog.runs import (
+    FindRun,
+    diff_runs,
+    diff_times,
+    require_on_record,
+    show,
+    without_airflow,
+)
 from airflow_snowlineage.catalog.sensitive import sensitive
 from airflow_snowlineage.catalog.snapshot import require_runs
 from airflow_snowlineage.catalog.trace import Expansion, Walk, explore, to_trace
@@ -293,15 +300,14 @@ class Catalog:
         changes: bool = False,
         as_of: When | None = None,
         limit: int | None = None,
-        created_at: datetime | None = None,
+        find_run: FindRun = without_airflow,
     ) -> Shown:
         """What a run wrote, or with no run in the scope, what is current of all its runs.
 
         :param scope: Text is a DAG's ID.
-        :param changes: Also compare the run, or the latest one, with the run before.
+        :param changes: Also compare the run, or the latest one, with the last complete one.
         :param limit: The most edges, and the most queries.
-        :param created_at: When Airflow created the run. Anything older is of a deleted run
-            that had the same ID, and is left out.
+        :param find_run: Asks Airflow of a run, so that failed and deleted ones can be told.
         """
         _check_counts(limit=limit)
         scope = scope if isinstance(scope, Scope) else Scope(scope)
@@ -316,7 +322,7 @@ class Catalog:
                 self._settings,
                 changes=changes,
                 limit=limit,
-                created_at=created_at,
+                find_run=find_run,
             )
 
     def diff(

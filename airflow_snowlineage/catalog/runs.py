@@ -509,16 +509,14 @@ def show(
     *,
     changes: bool,
     limit: int | None,
-    created_at: datetime | None = None,
     find_run: FindRun = without_airflow,
 ) -> Shown:
     """A run's graph is what it wrote. Without a run, it is what is current of all its runs."""
     run, attempts = _listed_run(view, scope, find_run)
-    if in_airflow := find_run(run):
-        created_at = in_airflow.created_at
+    in_airflow = find_run(run)
     queries = list_queries(view.conn, {attempt.id for attempt in attempts})
     notices, deleted = [], 0
-    if since := _earliest(created_at):
+    if since := _earliest(in_airflow.created_at if in_airflow else None):
         deleted = sum(query.started_at < since for query in queries)
         queries = [query for query in queries if query.started_at >= since]
         attempts = _ended_since(attempts, since)

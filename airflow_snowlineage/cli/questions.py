@@ -206,7 +206,7 @@ def downstream(
 @click.argument("run_id", metavar="[RUN]", required=False)
 @click.option("--task", "task_id", metavar="TASK", help="Only this task.")
 @click.option("--map-index", type=int, metavar="N", help="Only this instance of a mapped task.")
-@click.option("--changes", is_flag=True, help="Also say what is new or gone since the run before.")
+@click.option("--changes", is_flag=True, help="Also compare with the last complete run.")
 @click.option("--queries", is_flag=True, help="List every query, not only those that went wrong.")
 @to_option(*FORMATS)
 @sources_option

@@ -12,14 +12,13 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from airflow_snowlineage.catalog.answers import Race, Shown, Status
-from airflow_snowlineage.catalog.catalog import EDGE_LIMIT, Catalog, _check_scope
+from airflow_snowlineage.catalog.catalog import EDGE_LIMIT, Catalog
 from airflow_snowlineage.catalog.pages import race_text
 from airflow_snowlineage.catalog.render import to_document
 from airflow_snowlineage.catalog.runs import (
     AirflowRun,
     FindRun,
     RunChanges,
-    show,
     without_airflow,
 )
 from airflow_snowlineage.catalog.words import counted, listed
@@ -66,20 +65,11 @@ def tab(
     ask: Annotated[_Tab, Query()], catalog: ReadersCatalog, reader: CurrentReader, request: Request
 ) -> Response:
     scope = Scope(ask.dag_id, ask.run_id, ask.task_id, ask.map_index)
-    _check_scope(scope)
     may_read = reader.dags is None or ask.dag_id in reader.dags
     find_run = cache(request.app.state.find_run) if may_read else without_airflow
+    changes = ask.run_id is not None
+    shown = catalog.show(scope, ask.sources, changes=changes, limit=EDGE_LIMIT, find_run=find_run)
     run = find_run(scope)
-    with catalog._view() as view:
-        shown = show(
-            view,
-            scope,
-            ask.sources,
-            catalog._settings,
-            changes=ask.run_id is not None,
-            limit=EDGE_LIMIT,
-            find_run=find_run,
-        )
     is_busy = shown.status in (Status.WAITING, Status.UNKNOWN) or (run and run.is_unfinished)
     status = {
         "messages": list(_messages(shown, find_run, _races(catalog, scope))),

@@ -1,5 +1,6 @@
 """A run is judged by its tasks' last tries, and compared with their last whole runs."""
 
+from airflow_snowlineage.catalog.runs import AirflowRun
 from airflow_snowlineage.store.records import QueryState, Scope
 from tests.catalog.warehouse import arrows, hour, replace
 
@@ -40,7 +41,7 @@ def test_clearing_an_old_run_leaves_the_next_runs_changes_alone(warehouse):
 def test_a_deleted_run_with_the_same_id_is_left_out_and_said_to_be(warehouse):
     warehouse.ran("d/t", replace("A.X>T.X", at=1), run="one")
     warehouse.ran("d/u", replace("B.X>T.X", at=3), run="one")
-    shown = warehouse.catalog.show(Scope("d", "one"), created_at=hour(2))
+    shown = warehouse.catalog.show(Scope("d", "one"), find_run=lambda _: AirflowRun("one", hour(2)))
     assert arrows(shown) == {"B.X>T.X"}
     assert [query.key.task_id for query in shown.queries] == ["u"]
     assert "1 statement of a deleted run" in " ".join(shown.coverage.notices)
@@ -50,5 +51,11 @@ def test_a_deleted_runs_failure_casts_no_doubt_on_the_run_that_took_its_id(wareh
     warehouse.ran("d/t", replace("A.X>T.X", at=1), run="before")
     warehouse.ran("d/t", run="same", at=2, state=QueryState.FAILED, map_index=0)
     warehouse.ran("d/t", replace("B.X>T.X", at=4), run="same")
-    changes = warehouse.catalog.show(Scope("d", "same"), changes=True, created_at=hour(3)).changes
+    runs = {
+        "before": AirflowRun("before"),
+        "same": AirflowRun("same", hour(3), earlier=("before",)),
+    }
+    changes = warehouse.catalog.show(
+        Scope("d", "same"), changes=True, find_run=lambda scope: runs[scope.run_id]
+    ).changes
     assert arrows(changes.gone) == {"A.X>T.X"}

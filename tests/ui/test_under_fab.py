@@ -71,7 +71,8 @@ def airflow(tmp_path_factory, store):
         components=("api-server",),
         prefix="/team/airflow",
     ) as airflow:
-        airflow.trigger("orders", dag_run_id=SECOND_RUN)
+        for run_id in (FIRST_RUN, SECOND_RUN):
+            airflow.trigger("orders", dag_run_id=run_id)
         # A run is older than its statements, or they would be those of a deleted run.
         with closing(sqlite3.connect(airflow.home / "airflow.db", timeout=60)) as db, db:
             db.execute("UPDATE dag_run SET created_at = '2026-03-01 00:00:00.000000'")
