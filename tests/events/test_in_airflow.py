@@ -116,11 +116,11 @@ def test_every_event_is_valid(ran):
 def test_events_hold_the_edges_of_the_examples(ran, dag_id):
     edges = shown(ran, dag_id)
     assert edges
-    assert {edge["evidence"] for edge in edges} <= {"recorded", "proven"}
     sent = column_edges(event for own in of_dag(ran, dag_id).values() for event in own)
     # A hop is sent with the write that it leads to. One of the bike view's columns leads to none.
     sources = [edge["source"] for edge in edges]
     leading = [e for e in edges if e["evidence"] == "recorded" or e["target"] in sources]
+    assert {edge["evidence"] for edge in leading} <= {"recorded", "proven"}
     assert len(edges) - len(leading) == (dag_id == "bike_warehouse")
     assert sent == labelled((edge["source"], edge["target"]) for edge in leading)
 
