@@ -145,7 +145,7 @@ def test_a_day_whose_reads_are_not_whole_gives_a_new_table_no_all_clear(url, loa
     load(rebuild("NEW", X="RAW.ID", day=33))
     with Store.open(url) as store, store.writing() as conn:
         save_day(conn, ReadDay("sandbox", date(2026, 4, 2), False), PackedReads("sandbox", []))
-    assert "D.S.NEW has not been" in ask("impact", "new", "--days", 1, status=3)["unknown"][0]
+    assert "new to judge: D.S.NEW" in ask("impact", "new", "--days", 1, status=3)["unknown"][0]
 
 
 def test_a_view_gets_no_all_clear_while_definitions_are_not_on_record(load, ask):
