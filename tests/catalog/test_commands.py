@@ -140,7 +140,8 @@ def test_every_format_names_the_tables_and_states_its_limits(ask, to, level):
 def test_since_lists_task_instances_in_order(ask):
     result = ask("downstream", "raw.x", "--since", "2026-02-28T17:30-08:00")
     assert result.stdout.splitlines()[:3] == [
-        "3 task instances got data from DB.S.RAW.X since 2026-03-01 01:30:00 UTC. Rerun in this order:",
+        "3 task instances got data from DB.S.RAW.X since 2026-03-01 01:30:00 UTC. "
+        "Rerun in this order:",
         "  1. ingest/load  run ID two, 2026-03-01 02:00",
         "       DB.S.RAW -> DB.S.STG",
     ]
