@@ -14,11 +14,11 @@ from airflow_snowlineage.catalog.answers import OrderCheck, OrderVerdict, Race
 from airflow_snowlineage.catalog.graph import VisibleGraph
 from airflow_snowlineage.catalog.runs import dag_hint
 from airflow_snowlineage.catalog.words import listed
-from airflow_snowlineage.lineage.model import Dataset, Space
+from airflow_snowlineage.lineage.model import Dataset, Space, reached
 from airflow_snowlineage.lineage.statements import Action, Ddl, Shape
 from airflow_snowlineage.store.database import batches
 from airflow_snowlineage.store.reads import reads_of_attempts
-from airflow_snowlineage.store.records import WAITING, DagTask, QueryState
+from airflow_snowlineage.store.records import UNDONE, WAITING, DagTask, QueryState
 from airflow_snowlineage.store.statements import statements_of_attempts
 from airflow_snowlineage.store.tables import AWAITS_READS, attempts, queries
 from airflow_snowlineage.store.tasks import dag_tasks
@@ -150,13 +150,7 @@ def _unordered(tasks: Mapping[str, DagTask]) -> Callable[[str, str], bool]:
 
     @cache
     def ancestors(task_id: str) -> set[str]:
-        found: set[str] = set()
-        stack = [task_id]
-        while stack:
-            new = set(tasks[stack.pop()].upstream).difference(found)
-            found |= new
-            stack += filter(tasks.__contains__, new)
-        return found
+        return reached([task_id], lambda own: tasks[own].upstream if own in tasks else ())
 
     return lambda a, b: (
         a != b and {a, b} <= tasks.keys() and a not in ancestors(b) and b not in ancestors(a)
@@ -267,7 +261,7 @@ def _read_runs(conn: Connection, dag_id: str) -> list[_Run]:
         for id_, state, awaits in conn.execute(states.where(queries.c.attempt_id.in_(batch))):
             tasks[id_].is_waiting |= bool(awaits) or state in WAITING
             tasks[id_].has_gap |= state == QueryState.EXPIRED
-            tasks[id_].has_failed |= state in {QueryState.FAILED, QueryState.ROLLED_BACK}
+            tasks[id_].has_failed |= state in UNDONE
     for one in sorted(statements_of_attempts(conn, tasks), key=lambda one: one.statement.moment):
         if one.attempt_id and one.statement.at and one.took_effect:
             tasks[one.attempt_id].ran(one.account, one.statement.shape, one.statement.at)

@@ -12,7 +12,7 @@ from airflow_snowlineage.catalog.answers import Days
 from airflow_snowlineage.catalog.graph import VisibleGraph
 from airflow_snowlineage.errors import InputError, NotPermittedError
 from airflow_snowlineage.lineage.accesses import MOVES, How, Seen
-from airflow_snowlineage.lineage.model import WHOLE, Column, Dataset
+from airflow_snowlineage.lineage.model import WHOLE, Column, Dataset, reached
 from airflow_snowlineage.lineage.statements import containers_of
 from airflow_snowlineage.lineage.usage import Reading, by_reader
 from airflow_snowlineage.store.accesses import SCHEMAS, read_accesses
@@ -97,12 +97,7 @@ class Record:
 
     def other_names(self, name: Dataset) -> set[Dataset]:
         """Return the names that a table's rows have had, or went on to, with its own."""
-        found, waiting = {name}, [name]
-        while waiting:
-            new = {other for other, _ in self.moves(waiting.pop())} - found
-            found |= new
-            waiting += new
-        return found
+        return {name} | reached([name], lambda own: (other for other, _ in self.moves(own)))
 
     def under_every_name(self, columns: Iterable[Column]) -> set[Column]:
         by_table: dict[Dataset, set[str]] = defaultdict(set)

@@ -41,7 +41,7 @@ from airflow_snowlineage.store.graph import (
     read_summaries,
     writes_of_tasks,
 )
-from airflow_snowlineage.store.records import WAITING, Attempt, QueryRow, QueryState, Scope
+from airflow_snowlineage.store.records import UNDONE, WAITING, Attempt, QueryRow, QueryState, Scope
 from airflow_snowlineage.store.runs import Unfinished, list_run_ids
 from airflow_snowlineage.store.tables import NO_TASK, attempts, writers
 from airflow_snowlineage.store.tasks import list_attempts, list_queries, progress
@@ -415,7 +415,7 @@ def _read_run(
     last = last_tries(attempts)
     for query in list_queries(view.conn, last):
         is_own = since is None or query.started_at >= since
-        if is_own and query.state in (QueryState.FAILED, QueryState.ROLLED_BACK):
+        if is_own and query.state in UNDONE:
             doubts[keys[query.attempt_id].task_id] = "had a statement that failed or rolled back"
     for write in writes:
         if write.incomplete:
@@ -496,7 +496,6 @@ def _diff(
     )
 
 
-_UNDONE = {QueryState.FAILED, QueryState.ROLLED_BACK}
 _FLOWS_AT_ONCE = 50
 _CLOCK_SKEW = timedelta(seconds=2)
 
@@ -567,7 +566,7 @@ def show(
         status, explanation = Status.WAITING, _awaited(attempts, queries, accounts, latest_by)
     else:
         # A retry that went well makes up for the failures before it.
-        undone = sum(query.state in _UNDONE for query in queries if query.attempt_id in last)
+        undone = sum(query.state in UNDONE for query in queries if query.attempt_id in last)
         status, explanation = _outcome(graph, attempts, undone, gaps, has_writes=bool(writes))
         if status is Status.EMPTY and (removed := _only_removed(view, recent)):
             explanation = f"No lineage. The statements only emptied or dropped {listed(removed)}."

@@ -17,7 +17,7 @@ from airflow_snowlineage.lineage.rows import Counts
 from airflow_snowlineage.lineage.statements import Action, containers_of
 from airflow_snowlineage.lineage.usage import Reader
 from airflow_snowlineage.store.accesses import SCHEMAS, read_accesses
-from airflow_snowlineage.store.records import WAITING, Attempt, QueryRow, QueryState
+from airflow_snowlineage.store.records import UNDONE, WAITING, Attempt, QueryRow
 from airflow_snowlineage.store.runs import attempts_since
 from airflow_snowlineage.store.statements import Stored, statements_of_shapes
 from airflow_snowlineage.store.tasks import list_queries
@@ -27,7 +27,6 @@ PAST = timedelta(weeks=8)
 
 _FILLS = (How.WRITE, How.CREATE, How.REPLACE)
 _TAKES = (How.RENAMED_FROM, How.SWAP)
-_UNDONE = (QueryState.FAILED, QueryState.ROLLED_BACK)
 _PAUSE, _LONGEST = timedelta(minutes=5), timedelta(hours=1)
 """Outside Airflow, a user's statements are one write until they pause, or for this long."""
 _MODELS = 5
@@ -138,7 +137,7 @@ class PastReader:
                 presumed += more
                 by_attempt[attempt.id] = sorted((*own, *more), key=lambda one: one.statement.moment)
             failed = (
-                [q for q in self._queries_of(later[-1].id) if q.state in _UNDONE] if later else []
+                [q for q in self._queries_of(later[-1].id) if q.state in UNDONE] if later else []
             )
             # A task that fails after it has filled the table has done the table no harm.
             if failed and not _has_filled(by_attempt[later[-1].id], model):
@@ -147,14 +146,14 @@ class PastReader:
 
     def _is_whole(self, attempt_id: int) -> bool:
         """Whether none of its statements has failed, or has a row still to come."""
-        return not any(q.state in (*_UNDONE, *WAITING) for q in self._queries_of(attempt_id))
+        return not any(q.state in UNDONE | WAITING for q in self._queries_of(attempt_id))
 
     def _presumed(
         self, attempt: Attempt, model_id: int, model: Sequence[Stored]
     ) -> Iterator[Stored]:
         before, now = self._queries_of(model_id), self._queries_of(attempt.id)
         places = {query.query_id: place for place, query in enumerate(before)}
-        has_failed = any(query.state in _UNDONE for query in now)
+        has_failed = any(query.state in UNDONE for query in now)
         is_alike = len(now) == len(before) or has_failed
         waiting = [query for query in now if query.state in WAITING]
         for one in model if waiting and not attempt.is_open else ():

@@ -23,7 +23,7 @@ from airflow_snowlineage.catalog.record import DAYS, Record
 from airflow_snowlineage.catalog.table_writes import PAST, PastReader
 from airflow_snowlineage.catalog.usual import DAY
 from airflow_snowlineage.catalog.words import counted, listed
-from airflow_snowlineage.lineage.model import WHOLE, Column, Dataset, Space, name_of
+from airflow_snowlineage.lineage.model import WHOLE, Column, Dataset, Space, name_of, reached
 from airflow_snowlineage.lineage.rewrite import sources_of
 from airflow_snowlineage.lineage.usage import Reader, UseKind
 from airflow_snowlineage.store.accounts import Covers, list_coverage
@@ -58,9 +58,9 @@ def why(
     if not name:
         findings = [own for own in findings if own.at >= (since or now - _RECENT)]
 
-    record = Record(view, account, DAYS)
+    record, children = Record(view, account, DAYS), _children(parents)
     causes = tuple(
-        Cause(cause, follows, _dashboards(record, (cause, *follows), parents), _fix(cause))
+        Cause(cause, follows, _dashboards(record, (cause, *follows), children), _fix(cause))
         for cause, follows in _by_cause(findings, parents)
     )
     # A view holds no rows, so it never has counts to judge by.
@@ -161,7 +161,7 @@ def _by_cause(
     findings: Sequence[Finding], parents: _Parents
 ) -> list[tuple[Finding, tuple[Finding, ...]]]:
     """Return the findings that follow from no other, each with those that follow from it."""
-    above = {own.table: _reached(parents, own.table) for own in findings}
+    above = {own.table: reached([own.table], lambda t: parents.get(t, ())) for own in findings}
     order = list(FindingKind)
 
     def explains(cause: Finding, effect: Finding) -> bool:
@@ -188,23 +188,17 @@ def _by_cause(
 _EFFECTS = (*_COUNTS, FindingKind.MISSING, FindingKind.FAILED)
 
 
-def _reached(links: _Parents, start: Dataset) -> set[Dataset]:
-    found: set[Dataset] = set()
-    waiting = [start]
-    while waiting:
-        new = links.get(waiting.pop(), set()) - found
-        found |= new
-        waiting += new
-    return found
-
-
-def _dashboards(record: Record, findings: Iterable[Finding], parents: _Parents) -> tuple[str, ...]:
+def _children(parents: _Parents) -> _Parents:
     children: dict[Dataset, set[Dataset]] = defaultdict(set)
     for table, sources in parents.items():
         for source in sources:
             children[source].add(table)
+    return children
+
+
+def _dashboards(record: Record, findings: Iterable[Finding], children: _Parents) -> tuple[str, ...]:
     tables = {own.table for own in findings}
-    tables = tables.union(*(_reached(children, table) for table in tables))
+    tables |= reached(tables, lambda table: children.get(table, ()))
     readers = (own.reader for own in record.readers_of(Column(t, WHOLE) for t in tables))
     return tuple(sorted({own.label for own in readers if own.kind is UseKind.DASHBOARD}))
 

@@ -19,7 +19,7 @@ from airflow_snowlineage.history.outcomes import SCRIPT, Outcome, Transaction
 from airflow_snowlineage.history.sql import LONGEST_STATEMENT
 from airflow_snowlineage.settings import SECTION, Settings
 from airflow_snowlineage.store.database import with_word
-from airflow_snowlineage.store.records import WAITING, QueryRow, QueryState
+from airflow_snowlineage.store.records import UNDONE, WAITING, QueryRow, QueryState
 
 _NO_ROW = "it succeeded, but ACCESS_HISTORY had no row for it in time"
 _UNSEEN = "neither ACCESS_HISTORY nor QUERY_HISTORY had it in time; it may still be running"
@@ -41,7 +41,7 @@ class Evidence:
         """The query as it stands after the fetch."""
         outcome = self.fetched.outcomes.get(query.query_id)
         query = self._observe(query, outcome)
-        if query.state in {QueryState.FAILED, QueryState.ROLLED_BACK}:
+        if query.state in UNDONE:
             return replace(query, watched=False) if self._is_overdue(query) else query
         if query.uncommitted and query.state is QueryState.NO_LINEAGE:
             if not (outcome and outcome.transaction is Transaction.COMMITTED):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from typing import TYPE_CHECKING
@@ -14,7 +14,16 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from airflow_snowlineage.errors import InputError, NotUnderstood
-from airflow_snowlineage.lineage.model import WHOLE, Basis, Column, Dataset, Edge, Field, Flow
+from airflow_snowlineage.lineage.model import (
+    WHOLE,
+    Basis,
+    Column,
+    Dataset,
+    Edge,
+    Field,
+    Flow,
+    reached,
+)
 from airflow_snowlineage.lineage.rows import object_id
 
 if TYPE_CHECKING:
@@ -117,17 +126,15 @@ class Views:
 
         Fetch VIEWS and COLUMNS for those not fetched yet, and ask again, until none is new.
         """
-        needed = set(views)
-        waiting = list(needed)
-        while waiting:
-            dataset = waiting.pop()
+
+        def named_by(dataset: Dataset) -> Iterator[Dataset]:
             for view in self._views.get(dataset, ()):
                 from airflow_snowlineage.lineage.sql.views import objects_named
 
-                named = objects_named(view.definition, dataset) - needed
-                needed |= named
-                waiting += named
-        return needed
+                yield from objects_named(view.definition, dataset)
+
+        starts = set(views)
+        return starts | reached(starts, named_by)
 
     def bases(
         self, column: Column, at: datetime, id_of: Callable[[Dataset], int]

@@ -32,6 +32,7 @@ class QueryState(StrEnum):
 
 
 WAITING = frozenset({QueryState.PENDING, QueryState.PARTIAL})
+UNDONE = frozenset({QueryState.FAILED, QueryState.ROLLED_BACK})
 
 
 class AttemptKey(Struct, frozen=True, order=True):
