@@ -23,7 +23,7 @@ from typing import Any
 from made_up_rows import rebuilt_rows
 
 from airflow_snowlineage.catalog.catalog import Catalog
-from airflow_snowlineage.deliver.events import queue_settled
+from airflow_snowlineage.deliver.plans import queue_settled
 from airflow_snowlineage.lineage.rows import JSON_COLUMNS
 from airflow_snowlineage.settings import Settings
 from airflow_snowlineage.store.database import Store

@@ -1,4 +1,4 @@
-"""A wrong exchange rate spreads over two DAGs, and ``snowlineage rerun`` mends it."""
+"""A wrong exchange rate spreads over two DAGs, and ``snowlineage rerun`` fixes it."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ def plant(sandbox: Sandbox) -> None:
     )
 
 
-def mend(sandbox: Sandbox, airflow: LocalAirflow) -> None:
+def fix(sandbox: Sandbox, airflow: LocalAirflow) -> None:
     print(f"\nA misplaced point in FX.RAW.RATES made a day pass cost {_price(sandbox)} dollars.")
     sandbox.execute("UPDATE fx.raw.rates SET per_euro = 1.10")
     command = (
@@ -33,7 +33,7 @@ def mend(sandbox: Sandbox, airflow: LocalAirflow) -> None:
         airflow.url,
         "--yes",
     )
-    print(f"With the rate mended:\n\n$ {' '.join(command)}", flush=True)
+    print(f"With the rate fixed:\n\n$ {' '.join(command)}", flush=True)
     done = airflow.run(*command, env={TOKEN_VARIABLE: airflow.token})
     print(f"{done.stdout}{done.stderr}\nA day pass now costs {_price(sandbox)} dollars.\n")
 

@@ -35,12 +35,12 @@ def on_task_instance_success(task_instance: Any) -> None:
 
 @hookimpl(tryfirst=True)
 def on_task_instance_failed(task_instance: Any) -> None:
-    _end(task_instance)
+    _end(task_instance, "failed")
 
 
 @hookimpl(tryfirst=True)
 def on_task_instance_skipped(task_instance: Any) -> None:
-    _end(task_instance)
+    _end(task_instance, "skipped")
 
 
 @hookimpl(tryfirst=True)
@@ -78,7 +78,8 @@ def _run_then_flush(
             task.flush()
 
 
-def _end(ti: Any) -> None:
+def _end(ti: Any, stopped_as: str | None = None) -> None:
     task = running.current()
     if task is not None and task.ti is ti:
+        task.stopped_as = stopped_as
         running.end()

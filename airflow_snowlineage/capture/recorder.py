@@ -218,6 +218,7 @@ class Recorder:
             dag_run=self._dag_run,
             dag=self._dag,
             map_name=_map_name(self._task.ti),
+            stopped_as=self._task.stopped_as,
         )
 
 

@@ -49,6 +49,7 @@ class RunningTask:
         """The listener is on, and will end this task."""
         self.is_fork = False
         self.has_executed = False
+        self.stopped_as: str | None = None
         self.capture_failed = False
         self.bad_setting = ""
         self.recorder_if_any: Recorder | None = None

@@ -28,6 +28,7 @@ from airflow_snowlineage.lineage.model import (
     Column,
     Dataset,
     Evidence,
+    Gone,
     Graph,
     Pair,
     Space,
@@ -40,6 +41,7 @@ from airflow_snowlineage.lineage.usage import (
     Reading,
     Tag,
     UseKind,
+    login_name,
 )
 from airflow_snowlineage.store.records import AttemptKey, QueryState, Scope
 
@@ -152,7 +154,7 @@ class Trace(Struct, frozen=True):
 
 
 class Rerun(Struct, frozen=True):
-    """A task instance that took bad data in. With no DAG: statements from outside Airflow."""
+    """A task instance that read bad data. With no DAG, an outside user's writes of one table."""
 
     task: Writer
     at: datetime
@@ -169,11 +171,11 @@ class Rerun(Struct, frozen=True):
     assets: tuple[str, ...] | None = None
     """The Assets among its task's outlets. None if those are not on record."""
     ended_at: datetime | None = None
-    """When the try that took it in ended."""
+    """When the try that read it ended, or when the outside user last wrote the table."""
     possible: bool = False
     """The data reached it only by a possible link, or by a row that was cut short."""
     reason: str = ""
-    """Why it must run though it took in no bad data. It then has no ``moves``."""
+    """Why it must run though it read no bad data. It then has no ``moves``."""
     needs: tuple[Writer, ...] = ()
     """A new try is safe only if these get one too."""
     blocked: str = ""
@@ -218,8 +220,8 @@ class Found(Struct, frozen=True):
     text: str
     matches: tuple[Match, ...]
     cut: bool
-    dropped: dict[Match, datetime]
-    """When the table of each match was dropped, if it was."""
+    dropped: dict[Match, Gone]
+    """The matches whose table has been dropped or renamed."""
     dashboards: tuple[str, ...] = ()
 
 
@@ -319,7 +321,7 @@ class Shown(Struct, frozen=True):
 def task_name(task: Writer | AttemptKey) -> str:
     name = f"{task.dag_id}/{task.task_id}"
     if task.dag_id is None:
-        name = " as ".join(filter(None, (task.user, task.role))) or "outside Airflow"
+        name = login_name(task.user, task.role) or "outside Airflow"
     return f"{name} ({task.label})" if isinstance(task, Writer) and task.label else name
 
 
@@ -588,6 +590,9 @@ class Description(Struct, frozen=True):
     clauses: tuple[RowClause, ...] = ()
     writes: tuple[TableWrite, ...] = ()
     """The recent ones, the latest first."""
+    renamed_to: str | None = None
+    former_columns: tuple[str, ...] = ()
+    """Those that the last rebuild left out, and that nothing has touched since."""
 
     @property
     def last_write(self) -> datetime | None:

@@ -131,7 +131,7 @@ class Catalog:
         fixed_at: Mapping[str, datetime] | None = None,
         rebuild: bool = False,
     ) -> Reruns:
-        """The task instances that took in its data from a time on, in the order to rerun them.
+        """The task instances that read its data from a time on, in the order to rerun them.
 
         :param fixed_at: For each ``DB.SCHEMA.TABLE`` that has been put right, when it was.
         :param rebuild: Begin with the task that last wrote it, for when someone has overwritten it.

@@ -14,6 +14,7 @@ from sqlalchemy import Connection
 
 from airflow_snowlineage.catalog.answers import EdgeInfo, Writer, each_task_once
 from airflow_snowlineage.lineage import model
+from airflow_snowlineage.lineage.accesses import How, name_after
 from airflow_snowlineage.lineage.graph import Ends, build_graph, strongest
 from airflow_snowlineage.lineage.lookup import Match, checked, resolve_all, word_first
 from airflow_snowlineage.lineage.model import (
@@ -24,12 +25,14 @@ from airflow_snowlineage.lineage.model import (
     Dataset,
     Evidence,
     Flow,
+    Gone,
     Graph,
     Pair,
     Sources,
     name_of,
 )
 from airflow_snowlineage.lineage.usage import Reading
+from airflow_snowlineage.store.accesses import SCHEMAS, read_accesses
 from airflow_snowlineage.store.accounts import keys_named, list_accounts
 from airflow_snowlineage.store.database import batches
 from airflow_snowlineage.store.datasets import (
@@ -316,16 +319,34 @@ class VisibleGraph:
             if (own := current[id_]) and all(write.drops for write in own)
         }
 
+    def gone(self, dataset_ids: Mapping[Dataset, int]) -> dict[Dataset, Gone]:
+        """Return the same datasets, with the new name of each that was renamed."""
+        dropped = self.dropped_at(dataset_ids)
+        stored = read_datasets(self.conn, [dataset_ids[dataset] for dataset in dropped])
+        return {
+            dataset: Gone(at, self._new_name(stored[dataset_ids[dataset]], at))
+            for dataset, at in dropped.items()
+        }
+
+    def _new_name(self, table: StoredDataset, at: datetime) -> str | None:
+        name = table.dataset
+        for seen in read_accesses(self.conn, table.account, [name, SCHEMAS]):
+            access = seen.access
+            is_then = seen.first <= at <= seen.last and self.sees(access.by.dag_id)
+            if access.how is How.RENAMED_TO and is_then and (new := name_after(access, name)):
+                return name_of(new)
+        return None
+
     def work_tables(self, dataset_ids: Collection[int]) -> set[int]:
         """Return those that their writer made only to drop or rename them."""
         current = self.current_writes(dataset_ids)
         return {id_ for id_, own in current.items() if own and all(w.was_work_table for w in own)}
 
-    def dropped_among(self, matches: Collection[Match]) -> dict[Match, datetime]:
+    def dropped_among(self, matches: Collection[Match]) -> dict[Match, Gone]:
         ids = {own: dataset_id(own.account, own.column.dataset) for own in matches}
         self.writes_into(ids.values())  # In one query.
-        times = ((own, self.dropped_at({own.column.dataset: id_})) for own, id_ in ids.items())
-        return {own: at for own, dropped in times for at in dropped.values()}
+        found = ((own, self.gone({own.column.dataset: id_})) for own, id_ in ids.items())
+        return {own: each for own, gone in found for each in gone.values()}
 
     # Flows
 
@@ -513,7 +534,7 @@ class WrittenEdges:
         graph = build_graph(flows, self._sources, context)
         shared = (d for d in graph.columns if Dataset(d.parts[1:], d.space) in apart.shared)
         drawn = {dataset: id_ for dataset, id_ in ids.items() if dataset in graph.columns}
-        dropped = current_in.dropped_at(drawn) if current_in else {}
+        dropped = current_in.gone(drawn) if current_in else {}
         return replace(graph, with_account=frozenset(shared), dropped=dropped)
 
 

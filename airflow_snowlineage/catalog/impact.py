@@ -320,21 +320,43 @@ def describe(
             derivation=formulas[name].derivation if name in formulas else None,
         )
 
+    columns = tuple(map(described, dict.fromkeys(names)))
+    gone = view.gone({dataset: id_}).get(dataset)
     return Description(
         table=table,
         kind=trace.graph.kinds[dataset],
-        columns=tuple(map(described, dict.fromkeys(names))),
+        columns=columns,
         tags=governance.tags_of(table.column),
         writers=last_writes(view, view.writes_into([id_])[id_]),
         readers=tuple(by_reader(readings)),
         feeds=dict(sorted(feeds.items())),
         defined_by=trace.written_by,
         last_read=max(times, default=None),
-        dropped_at=view.dropped_at({dataset: id_}).get(dataset),
+        dropped_at=gone.at if gone else None,
+        renamed_to=gone.renamed_to if gone else None,
+        former_columns=_former_columns(view, id_, columns, feeds),
         days=record.days,
         coverage=with_readers(trace.coverage, record.days),
         clauses=clauses,
         writes=_recent_writes(view, account, dataset),
+    )
+
+
+def _former_columns(
+    view: VisibleGraph, id_: int, columns: Iterable[DescribedColumn], feeds: dict[Dataset, EdgeInfo]
+) -> tuple[str, ...]:
+    current = view.current_writes([id_])[id_]
+    rebuilt = max((write.seen_at for write in current if write.rebuilds), default=None)
+    written = {name for _, summary in view.summaries(current) for name in summary.columns}
+    if rebuilt is None or not written or any(write.incomplete for write in current):
+        return ()
+    fed_since = {table for table, info in feeds.items() if info.last_seen > rebuilt}
+    return tuple(
+        column.name
+        for column in columns
+        if column.name not in written
+        and not (column.type or fed_since.intersection(column.feeds))
+        and not (column.last_read and column.last_read > rebuilt)
     )
 
 

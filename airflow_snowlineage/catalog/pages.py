@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from datetime import UTC, date, datetime, timedelta
 from itertools import islice
 from typing import NamedTuple
@@ -20,7 +20,6 @@ from msgspec.structs import replace
 from airflow_snowlineage.catalog.answers import (
     Cause,
     Derived,
-    Description,
     FindingKind,
     Race,
     WhyVerdict,
@@ -35,7 +34,7 @@ from airflow_snowlineage.catalog.output.json import (
     members,
     write_document,
 )
-from airflow_snowlineage.catalog.record import DAYS, Record
+from airflow_snowlineage.catalog.record import DAYS
 from airflow_snowlineage.catalog.sensitive import sensitive
 from airflow_snowlineage.catalog.trace import Walk
 from airflow_snowlineage.catalog.unused import unused
@@ -43,10 +42,9 @@ from airflow_snowlineage.catalog.why import why
 from airflow_snowlineage.catalog.words import counted, listed
 from airflow_snowlineage.catalog.writers import last_writes
 from airflow_snowlineage.collect.health import StoreStatus, read_status
-from airflow_snowlineage.formats.json import end_document
-from airflow_snowlineage.lineage.accesses import How
+from airflow_snowlineage.formats.json import end_document, gone_document
 from airflow_snowlineage.lineage.lookup import Match
-from airflow_snowlineage.lineage.model import WHOLE, Column, Dataset, Sources, name_of
+from airflow_snowlineage.lineage.model import WHOLE, Column, Sources, name_of
 from airflow_snowlineage.settings import Settings
 from airflow_snowlineage.store.database import Meta, Store, read_meta, save_meta
 from airflow_snowlineage.store.datasets import dataset_id, list_copies, read_datasets
@@ -85,8 +83,7 @@ def schema_page(view: VisibleGraph, schema: Schema) -> Document:
     tables = {dataset_id(own.account, own.column.dataset): own for own in found[:_MOST_TABLES]}
     writes = view.writes_into(tables)
     read = read_datasets(view.conn, tables) if view.visible is None else {}
-    dropped = view.dropped_at({table.column.dataset: id_ for id_, table in tables.items()})
-    renamed = _new_names(view, schema.account, dropped)
+    gone = view.gone({table.column.dataset: id_ for id_, table in tables.items()})
     kinds = {own.dataset: own.kind for own in read.values() if own.kind}
     for _, summary in view.summaries((), tables):
         kinds.update(summary.kinds)
@@ -95,8 +92,7 @@ def schema_page(view: VisibleGraph, schema: Schema) -> Document:
         latest = last_writes(view, writes[id_])[:1]
         return match_document(table) | {
             "kind": kinds.get(table.column.dataset),
-            "dropped_at": dropped.get(table.column.dataset),
-            "renamed_to": renamed.get(table.column.dataset),
+            **gone_document(gone.get(table.column.dataset)),
             "writer": write_document(latest[0]) if latest else None,
             "last_read": read[id_].last_read if id_ in read else None,
         }
@@ -117,13 +113,9 @@ def table_page(
     for (source, _), info in sorted(walk.edges.items(), key=lambda edge: edge[1].last_seen):
         if source.dataset != table.column.dataset:
             made_from[name_of(source.dataset)] = info.last_seen
-    dataset = table.column.dataset
-    dropped = {dataset: described.dropped_at} if described.dropped_at else {}
     return members(described) | {
         "table": match_document(table),
         "asked_columns": [own.column.name for own in matches if own.column.name != WHOLE],
-        "former_columns": _former_columns(view, described),
-        "renamed_to": _new_names(view, table.account, dropped).get(dataset),
         "checks": _checks_of(view, table),
         "sources": sources,
         "targets": {
@@ -134,39 +126,6 @@ def table_page(
         "cut": walk.cut,
         "reads_by_day": _reads_by_day(view, table),
     }
-
-
-def _new_names(
-    view: VisibleGraph, account: str, dropped: Mapping[Dataset, datetime]
-) -> dict[Dataset, str]:
-    """Return the new name of each table that lost its name by a rename, and not by a drop."""
-    if not dropped:
-        return {}
-    return {
-        seen.access.dataset: name_of(seen.access.other)
-        for seen in Record(view, account, DAYS).accesses(dropped)
-        if seen.access.how is How.RENAMED_TO
-        and seen.access.other
-        and seen.last >= dropped[seen.access.dataset]
-    }
-
-
-def _former_columns(view: VisibleGraph, described: Description) -> list[str]:
-    """Return the columns that the last rebuild left out, and that nothing has touched since."""
-    id_ = dataset_id(described.table.account, described.table.column.dataset)
-    current = view.current_writes([id_])[id_]
-    rebuilt = max((write.seen_at for write in current if write.rebuilds), default=None)
-    written = {name for _, summary in view.summaries(current) for name in summary.columns}
-    if rebuilt is None or not written or any(write.incomplete for write in current):
-        return []
-    fed_since = {table for table, info in described.feeds.items() if info.last_seen > rebuilt}
-    return [
-        column.name
-        for column in described.columns
-        if column.name not in written
-        and not (column.type or fed_since.intersection(column.feeds))
-        and not (column.last_read and column.last_read > rebuilt)
-    ]
 
 
 def _checks_of(view: VisibleGraph, table: Match) -> list[Document]:

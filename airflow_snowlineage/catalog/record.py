@@ -11,9 +11,8 @@ from more_itertools import consecutive_groups
 from airflow_snowlineage.catalog.answers import Days
 from airflow_snowlineage.catalog.graph import VisibleGraph
 from airflow_snowlineage.errors import InputError, NotPermittedError
-from airflow_snowlineage.lineage.accesses import MOVES, How, Seen
+from airflow_snowlineage.lineage.accesses import MOVES, How, Seen, name_after
 from airflow_snowlineage.lineage.model import WHOLE, Column, Dataset, reached
-from airflow_snowlineage.lineage.statements import containers_of
 from airflow_snowlineage.lineage.usage import Reading, by_reader
 from airflow_snowlineage.store.accesses import SCHEMAS, read_accesses
 from airflow_snowlineage.store.accounts import (
@@ -89,11 +88,9 @@ class Record:
 
     def moves(self, name: Dataset) -> Iterator[tuple[Dataset, Seen]]:
         """Give the other name in each rename or swap of a table, or of its schema or database."""
-        containers = containers_of(name)
         for seen in self.recent([name, SCHEMAS], *MOVES):
-            moved, other = seen.access.dataset, seen.access.other
-            if other and (moved == name or moved in containers):
-                yield Dataset(other.parts + name.parts[len(moved.parts) :], name.space), seen
+            if other := name_after(seen.access, name):
+                yield other, seen
 
     def other_names(self, name: Dataset) -> set[Dataset]:
         """Return the names that a table's rows have had, or went on to, with its own."""

@@ -138,7 +138,7 @@ def in_data_order(tasks: Iterable[Rerun]) -> list[Rerun]:
     while left:
         # Tasks that fed each other have no right order but the one in which they began.
         ordered.append(left.pop(next((n for n, each in enumerate(left) if is_ready(each)), 0)))
-        del waiting[ordered[-1].task]
+        waiting.pop(ordered[-1].task, None)
         for table in ordered[-1].wrote:
             writers[table].remove(ordered[-1])
     return ordered
@@ -216,7 +216,7 @@ class _History:
         if self.strangers:
             yield (
                 f"The list may be short: {listed(sorted(map('/'.join, self.strangers)))} cannot be "
-                "judged, since no run is on record whole. Ask again once one has been collected."
+                "judged, since no complete run is on record. Ask again once one has been collected."
             )
         if self._view.visible is None:
             lost = (g for g in gaps_in_graph(self._view, self.account) if g.at >= self._since)
@@ -353,11 +353,11 @@ def _picture(
 
 def _notices(tasks: Sequence[Rerun], only_reading: Sequence[str], cut_at: int) -> Iterator[str]:
     if cut_at:
-        yield f"The graph is cut after {counted(cut_at, 'edge')}. The list of tasks is whole."
+        yield f"The graph is cut after {counted(cut_at, 'edge')}. The list of tasks is complete."
     if presumed := sum(rerun.presumed for rerun in tasks):
         yield (
-            f"Presumed: {counted(presumed, 'task instance')}, pending or incomplete, "
-            "judged by what the task did in its last whole run."
+            f"Presumed from an earlier run: {counted(presumed, 'task instance')}, whose own "
+            "lineage is pending or incomplete."
         )
     if possible := sum(rerun.possible for rerun in tasks):
         yield (
@@ -366,8 +366,8 @@ def _notices(tasks: Sequence[Rerun], only_reading: Sequence[str], cut_at: int) -
         )
     if only_reading:
         yield (
-            f"Not listed, since no table is known to come of it: {listed(only_reading)} selected "
-            "the bad data. Check where that went."
+            f"Not listed: {listed(only_reading)} selected the bad data, but wrote no table from "
+            "it. Check where the results went."
         )
 
 
@@ -395,7 +395,7 @@ def _marked(
             blocked=entry.blocked,
         )
         if not task.dag_id:
-            yield rerun
+            yield from _one_for_each_table(rerun, entry)
             continue
         own = tries[task]
         added = [each for one in own for each in appends[one.id]]
@@ -417,6 +417,15 @@ def _marked(
                 (one.started_at for one in own[1:] if one.started_at > rerun.at), default=None
             ),
         )
+
+
+def _one_for_each_table(rerun: Rerun, entry: Listed) -> Iterator[Rerun]:
+    """Split an outside user's writes, since a task may have to run between two of them."""
+    for table in dict.fromkeys(target for _, target in rerun.moves):
+        moves, times = tuple(own for own in rerun.moves if own[1] == table), entry.times[table]
+        yield replace(rerun, moves=moves, at=times[0], ended_at=times[-1])
+    if not rerun.moves:
+        yield rerun
 
 
 def _dbt_models(

@@ -409,10 +409,13 @@ def _read_run(
     for attempt in every:
         if (attempt.key.task_id, attempt.key.map_index) not in tried:
             doubts[attempt.key.task_id] = "had not run yet"
-    if in_airflow:
-        doubts.update(_airflow_doubts(in_airflow, tried))
     # A retry that went well makes up for the tries before it.
     last = last_tries(attempts)
+    for attempt in attempts:
+        if attempt.stopped_as and attempt.id in last:
+            doubts[attempt.key.task_id] = _STATE_DOUBTS[attempt.stopped_as]
+    if in_airflow:
+        doubts.update(_airflow_doubts(in_airflow, tried))
     for query in list_queries(view.conn, last):
         is_own = since is None or query.started_at >= since
         if is_own and query.state in UNDONE:
@@ -482,7 +485,7 @@ def _diff(
     if unconfirmed:
         notices.append(
             f"Not confirmed: {counted(len(unconfirmed), 'edge')} that may be gone, "
-            "or whose task may only be pending, incomplete or skipped."
+            "or whose task may only have failed, been skipped, or not be collected yet."
         )
     return Diff(
         before=labels[0],

@@ -17,10 +17,10 @@ from airflow_snowlineage.lineage.rows import Counts
 from airflow_snowlineage.lineage.statements import Action, containers_of
 from airflow_snowlineage.lineage.usage import Reader
 from airflow_snowlineage.store.accesses import SCHEMAS, read_accesses
-from airflow_snowlineage.store.records import UNDONE, WAITING, Attempt, QueryRow
+from airflow_snowlineage.store.records import UNDONE, WAITING, Attempt, QueryRow, sent_by_task
 from airflow_snowlineage.store.runs import attempts_since
 from airflow_snowlineage.store.statements import Stored, statements_of_shapes
-from airflow_snowlineage.store.tasks import list_queries
+from airflow_snowlineage.store.tasks import list_queries, read_attempt
 
 PAST = timedelta(weeks=8)
 """How far back a table's writes are compared."""
@@ -145,7 +145,10 @@ class PastReader:
         return presumed, failures
 
     def _is_whole(self, attempt_id: int) -> bool:
-        """Whether none of its statements has failed, or has a row still to come."""
+        """Say whether it ran to its end, with no statement that failed or still lacks its row."""
+        attempt = read_attempt(self._view.conn, attempt_id)
+        if attempt and attempt.stopped_as:
+            return False
         return not any(q.state in UNDONE | WAITING for q in self._queries_of(attempt_id))
 
     def _presumed(
@@ -153,7 +156,7 @@ class PastReader:
     ) -> Iterator[Stored]:
         before, now = self._queries_of(model_id), self._queries_of(attempt.id)
         places = {query.query_id: place for place, query in enumerate(before)}
-        has_failed = any(query.state in UNDONE for query in now)
+        has_failed = attempt.stopped_as or any(query.state in UNDONE for query in now)
         is_alike = len(now) == len(before) or has_failed
         waiting = [query for query in now if query.state in WAITING]
         for one in model if waiting and not attempt.is_open else ():
@@ -176,8 +179,7 @@ class PastReader:
 
     def _queries_of(self, attempt_id: int) -> list[QueryRow]:
         if attempt_id not in self._queries:
-            found = list_queries(self._view.conn, [attempt_id])
-            self._queries[attempt_id] = [query for query in found if query.parent_id is None]
+            self._queries[attempt_id] = sent_by_task(list_queries(self._view.conn, [attempt_id]))
         return self._queries[attempt_id]
 
 

@@ -260,7 +260,7 @@ def to_trace(view: VisibleGraph, walks: Sequence[Walk]) -> Trace:
         ),
     )
     ids = {dataset: dataset_id(account, dataset) for dataset in graph.columns}
-    graph = replace(graph, dropped=view.dropped_at(ids))
+    graph = replace(graph, dropped=view.gone(ids))
     retired = _merged(each.retired for each in walks)
     links = [link for each in walks for link in _possible_links(view, each, current)]
     links = list(dict.fromkeys(links))

@@ -229,6 +229,8 @@ def convert(
             options.print_answer(
                 graph, to, output, level=level, show_indirect=show_indirect, gaps=gaps
             )
+            for gap in (own for own in gaps if own not in lost):  # The lost rows have been named.
+                tell(gap)
     inputs.finish()
 
 

@@ -151,7 +151,7 @@ def upstream(
 @time_option(
     "--since",
     end_of_day=False,
-    meaning="List the task instances that took in its data from this time on, in rerun order.",
+    meaning="List the task instances that read its data from this time on, in rerun order.",
 )
 def downstream(
     name: str,

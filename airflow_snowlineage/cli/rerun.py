@@ -1,4 +1,4 @@
-"""``snowlineage rerun``: clear the task instances that took in bad data."""
+"""``snowlineage rerun``: clear the task instances that read bad data."""
 
 from __future__ import annotations
 
@@ -112,7 +112,7 @@ class _Options:
 @output_option
 @store_option
 def rerun(**given: Any) -> None:
-    """Rerun the task instances that took in bad data, in the order that the data went.
+    """Rerun the task instances that read bad data, in the order that the data went.
 
     Fix NAME first, or give --rebuild. If it stops, run the same command again to resume. Exits 1
     when it stops, or when something is left that it cannot rerun.

@@ -59,7 +59,10 @@ def _timing(attempt: Attempt) -> Timing | None:
     if not (run := attempt.dag_run):
         return None
     ended_at = attempt.closed_at or attempt.abandoned_at or attempt.started_at
-    return Timing(attempt.started_at, ended_at, run.logical_date, run.clear_number, run.interval)
+    has_failed = attempt.stopped_as == "failed"
+    return Timing(
+        attempt.started_at, ended_at, run.logical_date, run.clear_number, run.interval, has_failed
+    )
 
 
 def _in_order(statements: Iterable[Statement]) -> list[Statement]:

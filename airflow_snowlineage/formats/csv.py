@@ -18,18 +18,16 @@ _ACCOUNTS = ("source_account", "target_account")
 _FORMULA = re.compile(r"""(?:^|(?<=[;\t\r\n]))(?=[\s"]*[=+\-@\uff1d\uff0b\uff0d\uff20])""")
 
 
-def to_csv(graph: Graph, show_indirect: bool = False) -> str:
-    """Every edge. A whole object has an empty column; influence has the evidence "indirect"."""
-    return write_csv(edge_rows(graph, show_indirect))
-
-
 def edge_rows(
     graph: Graph,
     show_indirect: bool = False,
     more_header: Sequence[str] = (),
     more: Callable[[Pair, bool], Sequence[str]] = lambda pair, indirect: (),
 ) -> Iterator[Sequence[str]]:
-    """The header, then a row for each edge and filter, with ``more`` cells after its own."""
+    """Give the header, then a row for each edge and filter, with ``more`` cells after its own.
+
+    A whole object has an empty column, and a filter has the evidence "indirect".
+    """
     rows = [(pair, why.value) for pair, why in graph.edges.items()]
     if show_indirect:
         rows += [((read, Column(table, WHOLE)), "indirect") for read, table in graph.indirect]

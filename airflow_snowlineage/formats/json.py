@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from airflow_snowlineage.lineage.graph import without_shortcuts
-from airflow_snowlineage.lineage.model import WHOLE, Column, Evidence, Graph
+from airflow_snowlineage.lineage.model import WHOLE, Column, Evidence, Gone, Graph
 
 
 def graph_document(graph: Graph) -> dict[str, Any]:
@@ -32,7 +32,7 @@ def graph_document(graph: Graph) -> dict[str, Any]:
                 "kind": graph.kinds.get(dataset) or "unknown",
                 "columns": list(columns),
                 "incomplete": dataset in graph.incomplete,
-                **({"dropped_at": at.isoformat()} if (at := graph.dropped.get(dataset)) else {}),
+                **gone_document(graph.dropped.get(dataset)),
                 **({"account": dataset.parts[0]} if dataset in graph.with_account else {}),
             }
             for dataset, columns in graph.columns.items()
@@ -76,6 +76,11 @@ def end_document(column: Column) -> dict[str, Any]:
         "space": column.dataset.space.value,
         "column": None if column.name == WHOLE else column.name,
     }
+
+
+def gone_document(gone: Gone | None) -> dict[str, Any]:
+    renamed = {"renamed_to": gone.renamed_to} if gone and gone.renamed_to else {}
+    return {"dropped_at": gone.at.isoformat(), **renamed} if gone else {}
 
 
 def _why(evidence: Evidence) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from enum import StrEnum
 from msgspec import Struct
 
 from airflow_snowlineage.lineage.model import WHOLE, Dataset, Flow, Space, Writer
-from airflow_snowlineage.lineage.statements import Action, Ddl, Shape
+from airflow_snowlineage.lineage.statements import Action, Ddl, Shape, containers_of
 from airflow_snowlineage.lineage.usage import Reader
 
 
@@ -55,6 +55,14 @@ class Seen(Struct, frozen=True):
     access: Access
     first: datetime
     last: datetime
+
+
+def name_after(move: Access, table: Dataset) -> Dataset | None:
+    """Return the table's other name, if the move was of it, or of its schema or database."""
+    moved, other = move.dataset, move.other
+    if other and (moved == table or moved in containers_of(table)):
+        return Dataset(other.parts + table.parts[len(moved.parts) :], table.space)
+    return None
 
 
 def reader_of(writer: Writer) -> Reader:

@@ -191,6 +191,17 @@ class Field(Struct, frozen=True, omit_defaults=True):
     comment: str = ""
 
 
+class Gone(Struct, frozen=True):
+    """When a name stopped being a table's."""
+
+    at: datetime
+    renamed_to: str | None = None
+    """None if the table was dropped."""
+
+    def __str__(self) -> str:
+        return f"renamed to {self.renamed_to}" if self.renamed_to else "dropped"
+
+
 class Graph(Struct, frozen=True):
     """One view of some lineage: all that a format needs in order to draw it."""
 
@@ -206,8 +217,8 @@ class Graph(Struct, frozen=True):
     """Written datasets whose edges may be missing."""
     with_account: frozenset[Dataset] = frozenset()
     """Datasets whose first part is their account, because another account has the same name."""
-    dropped: dict[Dataset, datetime] = {}
-    """Those that have since been dropped or renamed away, and when."""
+    dropped: dict[Dataset, Gone] = {}
+    """Those that have since been dropped or renamed away."""
 
 
 _PART = re.compile(r'"((?:[^"]|"")*+)"(?=\.|\Z)|([^.]*)')

@@ -102,10 +102,12 @@ class Listed:
     at: datetime
     moves: dict[tuple[Dataset, Dataset], None] = field(default_factory=dict)
     """Each bad table that it read, with the one that it wrote from it."""
+    times: dict[Dataset, list[datetime]] = field(default_factory=dict)
+    """When it wrote bad data into each table."""
     presumed: bool = True
     possible: bool = True
     reason: str = ""
-    """Why it must run though it took in no bad data."""
+    """Why it must run though it read no bad data."""
     needs: set[Writer] = field(default_factory=set)
     """A new try is safe only if these get one too."""
     blocked: str = ""
@@ -196,7 +198,7 @@ def _alterations(event: Event, held: Mapping[Dataset, Contents]) -> Iterator[Cha
 
 
 class Spread:
-    """The task instances that took in bad data.
+    """The task instances that read bad data.
 
     ACCESS_HISTORY cannot show that a selected column also filters or joins. So a write that reads
     any bad column may have spoilt all of its rows.
@@ -256,6 +258,7 @@ class Spread:
             if change.flow or change.publishes:
                 listed = self.listed.setdefault(event.task, Listed(self._now))
                 listed.moves.update(((source, change.name), None) for source in sorted(sources))
+                listed.times.setdefault(change.name, []).append(self._now)
                 listed.presumed &= event.until is not None
                 listed.possible &= possible
 

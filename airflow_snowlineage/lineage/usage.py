@@ -34,6 +34,11 @@ class UseKind(StrEnum):
     OWN_WRITER = "own writer"
 
 
+def login_name(user: str | None, role: str | None) -> str:
+    names = {"user": user, "role": role}
+    return " with ".join(f"{noun} {name}" for noun, name in names.items() if name)
+
+
 class Reader(Struct, frozen=True, cache_hash=True, gc=False):
     """An Airflow task, or else a Snowflake user and role."""
 
@@ -46,12 +51,8 @@ class Reader(Struct, frozen=True, cache_hash=True, gc=False):
 
     @property
     def name(self) -> str:
-        if self.dag_id:
-            who = f"{self.dag_id}/{self.task_id}"
-        elif self.user:
-            who = f"{self.user} as {self.role}" if self.role else self.user
-        else:
-            who = f"role {self.role}" if self.role else "an unnamed user"
+        who = f"{self.dag_id}/{self.task_id}" if self.dag_id else login_name(self.user, self.role)
+        who = who or "an unnamed user"
         return f"{self.label} ({who})" if self.label else who
 
     @property

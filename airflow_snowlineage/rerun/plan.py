@@ -31,7 +31,7 @@ class Step(Struct, kw_only=True):
     task_id: str | None
     map_index: int = -1
     at: _Moment
-    """When it first took the bad data in."""
+    """When it first read the bad data."""
     read: tuple[str, ...] = ()
     wrote: tuple[str, ...] = ()
     appends: tuple[str, ...] = ()
@@ -41,7 +41,7 @@ class Step(Struct, kw_only=True):
     assets: tuple[str, ...] = ()
     """The Assets that a new try would update."""
     ended_at: _Moment | None = None
-    """When the try that took it in ended."""
+    """When the try that read it ended."""
     needs: tuple[StepKey, ...] = ()
     """A new try is safe only if these get one too."""
     state: StepState = "waiting"

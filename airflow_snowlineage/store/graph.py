@@ -340,14 +340,6 @@ _SUMMARY = _summary()
 _OF_FLOWS = _SUMMARY.where(writers.c.flow_id.in_(IDS))
 _INTO_DATASETS = _SUMMARY.where(writers.c.target_id.in_(IDS))
 _INCOMPLETE = _SUMMARY.where(writers.c.incomplete == true())
-_SEEN_AT = func.coalesce(observations.c.seen_at, observations.c.at)
-_EACH = _writes(_SEEN_AT, _SEEN_AT).join_from(
-    writers, observations, observations.c.writer_id == writers.c.id
-)
-_SINCE = bindparam("since", type_=UtcDateTime)
-_EACH_SINCE = _EACH.where(
-    writers.c.flow_id.in_(IDS), observations.c.at >= _SINCE, _SEEN_AT >= _SINCE
-)
 _OF_ATTEMPTS = (
     _writes(writes.c.at, writes.c.at, attempts, null())
     .join_from(writes, writers, writes.c.writer_id == writers.c.id)
@@ -389,13 +381,6 @@ def each_write_of_attempts(conn: Connection, ids: Collection[int]) -> list[Write
     """One for each write, oldest first."""
     found = map(WriteSummary._make, among(conn, _OF_ATTEMPTS, ids))
     return sorted(found, key=lambda write: write[:10])
-
-
-def each_write_since(
-    conn: Connection, flow_ids: Collection[int], since: datetime
-) -> Iterator[WriteSummary]:
-    """One for each write."""
-    return map(WriteSummary._make, among(conn, _EACH_SINCE, flow_ids, since=since))
 
 
 def first_write_after(conn: Connection, write: WriteSummary, after: datetime) -> datetime | None:

@@ -130,6 +130,8 @@ class Report(Struct, frozen=True, omit_defaults=True):
     map_name: str | None = None
     """What a mapped task's ``map_index_template`` rendered."""
     dag_run: DagRun | None = None
+    stopped_as: str | None = None
+    """``failed`` or ``skipped`` if the task raised, so that it may have left statements out."""
 
 
 class Attempt(Struct, frozen=True, kw_only=True):
@@ -149,6 +151,7 @@ class Attempt(Struct, frozen=True, kw_only=True):
     parent: ParentRun | None
     map_name: str | None = None
     dag_run: DagRun | None = None
+    stopped_as: str | None = None
     revision: int
     """Goes up whenever its lineage changes. 0 while it has never had any."""
     by_tag: bool = False
@@ -309,3 +312,8 @@ def _decode(version: str, text: str, line_number: int) -> Report:
             f"The report on line {line_number} is cut short or damaged. "
             "Download the task's whole log, and load that."
         ) from None
+
+
+def sent_by_task(queries: Iterable[QueryRow]) -> list[QueryRow]:
+    """Leave out procedures' children, so that a statement has the same place in every run."""
+    return [query for query in queries if query.parent_id is None]

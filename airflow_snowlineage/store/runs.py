@@ -306,7 +306,7 @@ def last_attempt_that_wrote(conn: Connection, attempt: Attempt) -> int | None:
         select(attempts.c.id)
         .filter_by(dag_id=attempt.key.dag_id, task_id=attempt.key.task_id)
         .where(attempts.c.id < attempt.id, attempts.c.revision > 0)
-        .where(~own.where(queries.c.state == QueryState.FAILED))
+        .where(~own.where(queries.c.state == QueryState.FAILED), attempts.c.stopped_as.is_(None))
     )
     return max(conn.scalars(find), default=None)
 
@@ -323,7 +323,7 @@ def last_whole_attempt(conn: Connection, dag_id: str, task_id: str, map_index: i
         .order_by(
             attempts.c.map_index != map_index,
             ~has_written,
-            has_failed,
+            has_failed | attempts.c.stopped_as.is_not(None),
             attempts.c.started_at.desc(),
         )
     )

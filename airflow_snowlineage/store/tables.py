@@ -210,6 +210,7 @@ attempts = Table(
     Column("schemas_due_at", UtcDateTime),  # Set while COLUMNS lacks something that it wrote.
     Column("revision", Integer, nullable=False, default=0),
     Column("dag_run", Text),  # A DagRun, as JSON.
+    Column("stopped_as", Text),  # "failed" or "skipped", if the task raised.
     Column("map_name", Text),  # What `map_index_template` rendered.
     Column(
         "queued", Integer, nullable=False, default=0, server_default="0"

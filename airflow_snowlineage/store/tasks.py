@@ -373,6 +373,7 @@ def _merge_attempt(conn: Connection, report: Report, *, by_tag: bool = False) ->
         "by_tag": by_tag,
         "parent": report.parent and msgspec.json.encode(report.parent).decode(),
         "map_name": report.map_name,
+        "stopped_as": report.stopped_as,
         "dag_run": report.dag_run and msgspec.json.encode(report.dag_run).decode(),
     }
     find = select(attempts).filter_by(**key).with_for_update()
@@ -400,6 +401,7 @@ def _merge_attempt(conn: Connection, report: Report, *, by_tag: bool = False) ->
         "parent": known.parent or values["parent"],
         "dag_run": known.dag_run or values["dag_run"],
         "map_name": report.map_name or known.map_name,
+        "stopped_as": report.stopped_as or known.stopped_as,
         "abandoned_at": None,
         "settled_at": None,
     }
@@ -443,6 +445,7 @@ def to_attempt(row: Row[Any]) -> Attempt:
         gap=row.gap,
         tag=row.tag,
         map_name=row.map_name,
+        stopped_as=row.stopped_as,
         parent=msgspec.json.decode(row.parent, type=ParentRun) if row.parent else None,
         dag_run=msgspec.json.decode(row.dag_run, type=DagRun) if row.dag_run else None,
         revision=row.revision,

@@ -356,3 +356,13 @@ def test_a_mapped_task_s_name_is_kept(running_task, connect, stored, patient):
         run(connect(), "INSERT INTO T VALUES (1)")
         ti.rendered_map_index = "google\0ads"
     assert [attempt.map_name for attempt in stored.attempts()] == [r"google\x00ads"]
+
+
+@pytest.mark.parametrize(
+    ("ending", "stopped_as"), [("success", None), ("failed", "failed"), ("skipped", "skipped")]
+)
+def test_a_task_that_raised_is_recorded_as_such(running_task, connect, stored, ending, stopped_as):
+    with running_task() as ti:
+        run(connect(), WRITE)
+        getattr(listener, f"on_task_instance_{ending}")(ti)
+    assert [attempt.stopped_as for attempt in stored.attempts()] == [stopped_as]

@@ -82,7 +82,7 @@ def test_a_pending_task_is_judged_by_its_last_known_edges(warehouse, catalog):
     assert listed(catalog, "raw.x", since=2) == ["stage 01-03?", "mart 01-04?", "mart 01-05?"]
     assert listed(catalog, "gone.x", since=2) == []
     said = " ".join(catalog.reruns("raw.x", hour(2)).coverage.notices)
-    assert "Presumed: 3 task instances" in said
+    assert "Presumed from an earlier run: 3 task instances" in said
     assert "cannot be judged" in said
 
 
@@ -99,7 +99,7 @@ def test_the_limit_cuts_the_graph_and_never_the_list(warehouse, catalog):
     reruns = catalog.reruns("raw.x", hour(0), limit=1)
     assert reruns.cut
     assert len(reruns.tasks[0].moves) == 2
-    assert "The list of tasks is whole" in reruns.coverage.notices[0]
+    assert "The list of tasks is complete" in reruns.coverage.notices[0]
 
 
 def test_it_follows_the_paths_of_downstream_through_views_defined_long_before(warehouse, catalog):
@@ -123,3 +123,19 @@ def test_the_list_has_a_long_task_after_one_that_fed_it_meanwhile(warehouse, cat
     warehouse.ran("d/long", write("RAW.X>A.X", at=1), write("B.X>C.X", at=1.1))
     warehouse.ran("d/feeds", write("RAW.X>B.X", at=1.05))
     assert listed(catalog, "raw.x", since=0) == ["feeds 01-01", "long 01-01"]
+
+
+def test_a_task_is_listed_between_the_outside_writes_that_it_ran_between(warehouse, catalog):
+    for night in (0, 24):
+        warehouse.ran(None, write("RAW.X>REVENUE.X", at=night + 1))
+        warehouse.ran("d/t", replace("REVENUE.X>DAILY.X", at=night + 2))
+        warehouse.ran(None, write("DAILY.X>KPI.X", at=night + 3))
+    tasks = catalog.reruns("RAW", hour(0)).tasks
+    assert [own.wrote[0].parts[-1] for own in tasks] == ["REVENUE", "DAILY", "DAILY", "KPI"]
+
+
+def test_a_pending_task_is_not_judged_by_a_run_that_raised_half_way(warehouse, catalog):
+    warehouse.ran("d/t", replace("A.X>T.X", at=1), replace("B.X>U.X", at=1))
+    warehouse.ran("d/t", replace("A.X>T.X", at=2), stopped_as="failed")
+    warehouse.ran("d/t", run="last", at=4, state=QueryState.PENDING)
+    assert listed(catalog, "B", 3) == ["t last?"]

@@ -1,5 +1,7 @@
 """A run is judged by its tasks' last tries, and compared with their last whole runs."""
 
+import pytest
+
 from airflow_snowlineage.catalog.runs import AirflowRun
 from airflow_snowlineage.store.records import QueryState, Scope
 from tests.catalog.warehouse import arrows, hour, replace
@@ -59,3 +61,19 @@ def test_a_deleted_runs_failure_casts_no_doubt_on_the_run_that_took_its_id(wareh
         Scope("d", "same"), changes=True, find_run=lambda scope: runs[scope.run_id]
     ).changes
     assert arrows(changes.gone) == {"A.X>T.X"}
+
+
+@pytest.mark.parametrize(
+    ("state", "why"), [("failed", "t failed in Airflow"), ("skipped", "t was skipped")]
+)
+def test_the_store_alone_knows_that_a_task_raised_between_statements(warehouse, state, why):
+    for at, run in enumerate(("one", "raised", "three"), start=1):
+        writes = [replace("A.X>T.X", at=at), replace("B.X>U.X", at=at)]
+        if run == "raised":
+            warehouse.ran("d/t", writes[0], run=run, stopped_as=state)
+        else:
+            warehouse.ran("d/t", *writes, run=run)
+    diff = warehouse.catalog.diff("one", "raised", dag_id="d")
+    assert (diff.gone, [each.reason for each in diff.unconfirmed.values()]) == ({}, [why])
+    changes = warehouse.catalog.show(Scope("d", "three"), changes=True).changes
+    assert (changes.before, changes.differs) == ("one", False)

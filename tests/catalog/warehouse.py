@@ -103,6 +103,7 @@ class Warehouse:
         map_index=-1,
         try_number=1,
         labels=(),
+        stopped_as=None,
     ):
         """Record a ten-minute attempt of `DAG/TASK` with one query, or with None, of no task."""
         start = min(each.at for each in writes) if at is None else hour(at)
@@ -116,7 +117,7 @@ class Warehouse:
                 key = AttemptKey(dag_id, run, task_id, map_index, try_number)
                 query_id = f"{dag_id}-{run}-{task_id}-{map_index}-{try_number}"
                 query = Query(query_id, account, start, end, state, reason)
-                record(conn, Report(key, start, end, (query,), gap=gap))
+                record(conn, Report(key, start, end, (query,), gap=gap, stopped_as=stopped_as))
                 found = list_attempts(conn, Scope(dag_id, run, task_id, map_index))
                 (attempt_id,) = (attempt.id for attempt in found if attempt.key == key)
             settled_at = None if state in (QueryState.PENDING, QueryState.PARTIAL) else end

@@ -120,6 +120,13 @@ def test_focus_depth_and_direction():
     ]
 
 
+@pytest.mark.parametrize("to", ["csv", "json", "mermaid"])
+def test_a_cut_is_said_on_standard_error(to):
+    options = save(CHAIN), "--to", to, "--focus", "d.s.t3", "--depth"
+    assert "Cut at --depth 1" in convert(*options, "1").stderr
+    assert "Cut" not in convert(*options, "9").stderr
+
+
 def test_levels():
     columns = [written(f"C{n}", [source("D.S.A", f"C{n}")]) for n in range(151)]
     wide = save([row(1, "D.S.B", columns)])

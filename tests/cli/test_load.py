@@ -7,7 +7,7 @@ import pytest
 from sqlalchemy import URL, func, select
 
 from airflow_snowlineage.catalog.catalog import Catalog
-from airflow_snowlineage.deliver.events import queue_settled
+from airflow_snowlineage.deliver.plans import queue_settled
 from airflow_snowlineage.lineage.graph import build_graph
 from airflow_snowlineage.lineage.model import Sources
 from airflow_snowlineage.settings import Settings

@@ -9,7 +9,7 @@ import pytest
 from airflow_snowlineage.catalog.catalog import Catalog
 from airflow_snowlineage.collect import poll as sources
 from airflow_snowlineage.collect.health import read_status
-from airflow_snowlineage.deliver.events import queue_settled
+from airflow_snowlineage.deliver.plans import queue_settled
 from airflow_snowlineage.errors import InputError, SetupError
 from airflow_snowlineage.history import sql
 from airflow_snowlineage.settings import Settings

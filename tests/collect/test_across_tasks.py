@@ -5,7 +5,7 @@ import uuid
 import pytest
 
 from airflow_snowlineage.catalog.catalog import Catalog
-from airflow_snowlineage.deliver.events import queue_settled
+from airflow_snowlineage.deliver.plans import queue_settled
 from tests.collect.world import hours, minutes
 from tests.lineage.history import arrows
 

@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 from functools import partial
 
 from snowflake.connector import ProgrammingError
-from sqlalchemy import select
+from sqlalchemy import func, select
 
 from airflow_snowlineage.catalog.catalog import Catalog
 from airflow_snowlineage.collect.poll import run_poll
@@ -14,7 +14,7 @@ from airflow_snowlineage.history.snowflake import Account
 from airflow_snowlineage.lineage.model import Basis
 from airflow_snowlineage.settings import Settings
 from airflow_snowlineage.store import tables
-from airflow_snowlineage.store.graph import each_write_since, read_flows
+from airflow_snowlineage.store.graph import WriteSummary, _writes, read_flows
 from airflow_snowlineage.store.records import AttemptKey, Query, Report, Scope
 from airflow_snowlineage.store.tasks import list_attempts, list_queries, progress, record
 
@@ -113,7 +113,10 @@ def stored_edges(store, settings, task=None, bases=(Basis.RECORDED,), databases=
     """The graph's edges as `TABLE.COLUMN>TABLE.COLUMN`, once for each time that one was written."""
     with store.reading() as conn:
         flows = read_flows(conn, conn.scalars(select(tables.flows.c.id)).all())
-        writes = each_write_since(conn, flows, datetime.min.replace(tzinfo=UTC))
+        seen, writers = tables.observations, tables.writers
+        at = func.coalesce(seen.c.seen_at, seen.c.at)
+        each = _writes(at, at).join_from(writers, seen, seen.c.writer_id == writers.c.id)
+        writes = map(WriteSummary._make, conn.execute(each))
         return sorted(
             ">".join(f"{end.dataset.parts[-1]}.{end.name}" for end in (edge.source, edge.target))
             for write in writes

@@ -51,7 +51,7 @@ def test_the_demo_shows_lineage_serves_the_ui_and_leaves_nothing_behind(tmp_path
     assert not theirs.exists()
     assert "Snowflake was a simulation" in output
     assert "Add: load_prices >> report" in output
-    assert "Metabase dashboard 12 (METABASE as REPORTING)  3 queries" in output
+    assert "Metabase dashboard 12 (user METABASE with role REPORTING)  3 queries" in output
     assert "CRM.REPORTING.BY_PLAN.PLAN_CODE (view)" in output
     assert "No use seen of CRM.REPORTING.MEMBERS_BACKUP" in output
     assert "from CRM.RAW.MEMBERS.EMAIL" in output

@@ -137,6 +137,14 @@ def test_a_failed_write_fails_its_job_and_claims_no_edge(shop, sent):
     assert not failed["outputs"][0].get("outputFacets")
 
 
+def test_a_task_that_raised_after_its_write_fails_and_the_write_stands(shop, sent):
+    shop.run("load", COPY, dag_run=DagRun(T0), stopped_as="failed")
+
+    kinds = {job: own["eventType"] for job, own in sent().items()}
+
+    assert kinds == {"load": "FAIL", "load.write.A": "COMPLETE"}
+
+
 def test_a_view_is_typed_as_one(shop, sent):
     shop.run("load", "insert into a (x) select x from v")
 

@@ -3,17 +3,17 @@ import io
 
 import pytest
 
-from airflow_snowlineage.formats.csv import to_csv
+from airflow_snowlineage.formats.csv import edge_rows, write_csv
 from airflow_snowlineage.lineage.model import Column, Dataset, Space
 from tests.formats.graphs import EVERYTHING, column, graph_of
 
 
 def rows_of(graph, **how):
-    return list(csv.DictReader(io.StringIO(to_csv(graph, **how), newline="")))
+    return list(csv.DictReader(io.StringIO(write_csv(edge_rows(graph, **how)), newline="")))
 
 
 def test_each_edge_is_a_row():
-    assert to_csv(EVERYTHING).splitlines()[1:] == [
+    assert write_csv(edge_rows(EVERYTHING)).splitlines()[1:] == [
         "DB,S,RAW,ID,table,DB,S,V,ID,view,proven",
         "DB,S,RAW,PRICE,table,DB,S,MART,TOTAL,table,unresolved",
         "DB,S,RAW,QTY,table,DB,S,V,N,view,parsed",

@@ -175,13 +175,16 @@ def test_a_reader_far_along_a_path_can_be_selected_and_survives_a_reload(
 def test_a_dashboard_is_drawn_under_its_own_name(visit, page, account, errors):
     def label(route):
         answer = route.fetch().json()
-        answer["readers"][0] |= {"label": "Metabase (12)", "name": "Metabase (12) (BI as READER)"}
+        answer["readers"][0] |= {
+            "label": "Metabase (12)",
+            "name": "Metabase (12) (user BI with role READER)",
+        }
         route.fulfill(json=answer)
 
     page.route("**/explore/verdict?*", label)
     viewer = visit("explore", "name=mart&select=D.S.MART/EMAIL", site=account)
     expect(viewer("[data-kind=reader] :is(.place, .name)")).to_have_text(
-        ["BI as READER", "Metabase (12)"]
+        ["user BI with role READER", "Metabase (12)"]
     )
 
 

@@ -10,7 +10,7 @@ from click.testing import CliRunner
 from playwright.sync_api import expect
 
 from airflow_snowlineage.cli.convert import convert
-from airflow_snowlineage.formats.csv import to_csv
+from airflow_snowlineage.formats.csv import edge_rows, write_csv
 from airflow_snowlineage.formats.html import to_html
 from airflow_snowlineage.formats.json import graph_document
 from airflow_snowlineage.formats.mermaid import to_mermaid
@@ -57,7 +57,7 @@ def test_the_file_needs_nothing_else(open_file, page):
     viewer.press("Only this path")
     viewer.press("Clear the selection")
 
-    assert viewer.download("CSV") == to_csv(graph)
+    assert viewer.download("CSV") == write_csv(edge_rows(graph))
     assert viewer.download("Mermaid") == to_mermaid(graph)
     viewer.press("Filters")
     assert json.loads(viewer.download("JSON")) == graph_document(graph)

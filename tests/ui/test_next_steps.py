@@ -1,5 +1,8 @@
 """Each finding leads to a page that shows it, and whatever is counted can be seen."""
 
+import csv
+import io
+import json
 from datetime import timedelta
 
 import pytest
@@ -80,7 +83,7 @@ def test_a_long_list_can_be_filtered_and_worked_through(visit, page, findings, e
 
 def test_a_reader_beyond_a_filter_is_named(visit, findings, errors):
     viewer = visit("explore", "name=people.is_test&select=D.S.PEOPLE/IS_TEST", findings[1])
-    expect(opened(viewer, "Readers (1)")).to_have_text(["user BI, role REPORTING"])
+    expect(opened(viewer, "Readers (1)")).to_have_text(["user BI with role REPORTING"])
 
 
 def test_a_verdict_links_all_that_it_counts(visit, errors):
@@ -122,6 +125,7 @@ def test_a_column_that_a_rebuild_left_out_is_set_apart(visit, own_store, errors)
     viewer = visit("explore", "name=d.s.t&view=overview", site)
     expect(viewer("tbody td:first-child")).to_have_text(["X", "Z"])
     expect(card(viewer, "Left out of the last rebuild").get_by_role("link")).to_have_text(["Y"])
+    assert "Y  left out of the last rebuild" in run(store.url, "describe", "d.s.t").stdout
 
 
 def test_pages_that_ignore_a_past_date_say_so(visit, errors):
@@ -177,6 +181,26 @@ def test_a_renamed_table_is_not_called_dropped(visit, own_store, errors):
     expect(viewer("tbody .badge")).to_contain_text(["dropped", "renamed"])
     viewer.root.get_by_role("link", name="OLD").click()
     expect(viewer(".about:visible").get_by_role("link")).to_have_text("D.S.NEW")
+    viewer = visit("explore", "name=d.s.old&select=D.S.OLD", site)
+    expect(viewer(".caution")).to_contain_text("Renamed to D.S.NEW at")
+    expect(viewer(".box.dropped")).to_contain_text("RENAMED")
+    viewer.root.get_by_role("combobox").fill("s.old")
+    expect(viewer("[role=option] .gone").first).to_have_text("renamed")
+    for command in ("search", "describe"):
+        assert "renamed to D.S.NEW" in run(store.url, command, "d.s.old").stdout
+    assert "renamed" not in run(store.url, "describe", "d.s.gone").stdout
+
+
+def test_a_download_marks_the_selected_path(visit, own_store, errors):
+    store, site = own_store
+    load(store, [write("T", X="A.X", Y="A.Y"), write("U", X="T.X")])
+    viewer = visit("explore", "name=d.s.t&select=D.S.T/X", site)
+    expect(viewer(".verdict > b")).to_be_visible()
+    sides = ["upstream", "", "downstream"]
+    rows = csv.DictReader(io.StringIO(viewer.download("CSV")))
+    assert [row["selected_path"] for row in rows] == sides
+    edges = json.loads(viewer.download("JSON"))["edges"]
+    assert [edge.get("selected_path", "") for edge in edges] == sides
 
 
 def test_a_view_is_defined_and_not_written(visit, own_store, errors):

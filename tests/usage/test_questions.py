@@ -34,7 +34,7 @@ SHOP = (
     read("SALES.TOTAL", user="BI", ROLE_NAME="ANALYST", LABEL="Metabase dashboard 1", day=3),
     read("LOOKUP.CODE", user="ANN"),
 )
-DASHBOARD = "Metabase dashboard 1 (BI as ANALYST)"
+DASHBOARD = "Metabase dashboard 1 (user BI with role ANALYST)"
 
 
 @pytest.fixture

@@ -37,7 +37,7 @@ def test_an_update_by_hand_until_the_table_is_rebuilt(shop):
     shop.by_hand(at(0, 20), update("ORDERS", 40))
     answer = shop.why()
     assert told(answer) == [["ORDERS unusual_writer"]]
-    assert "(40 rows) by SAM" in answer.summary
+    assert "(40 rows) by user SAM" in answer.summary
     assert answer.causes[0].fix.endswith("--rebuild")
 
     shop.task("marts/orders", at(0, 30), rebuild("ORDERS", 400, "RAW", "PEOPLE"), try_number=2)

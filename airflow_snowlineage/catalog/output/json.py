@@ -34,7 +34,7 @@ from airflow_snowlineage.catalog.answers import (
     policy_name,
     task_name,
 )
-from airflow_snowlineage.formats.json import end_document, graph_document
+from airflow_snowlineage.formats.json import end_document, gone_document, graph_document
 from airflow_snowlineage.lineage.formulas import RowClause
 from airflow_snowlineage.lineage.lookup import Match
 from airflow_snowlineage.lineage.model import (
@@ -128,8 +128,7 @@ def _reruns(reruns: Reruns) -> Document:
 @members.register
 def _found(found: Found) -> Document:
     matches = [
-        match_document(match) | ({"dropped_at": at} if (at := found.dropped.get(match)) else {})
-        for match in found.matches
+        match_document(match) | gone_document(found.dropped.get(match)) for match in found.matches
     ]
     return {
         "text": found.text,
@@ -345,6 +344,8 @@ def _description(answer: Description) -> Document:
         "last_write": answer.last_write,
         "last_read": answer.last_read,
         "dropped_at": answer.dropped_at,
+        "renamed_to": answer.renamed_to,
+        "former_columns": answer.former_columns,
         "days": answer.days,
         "coverage": answer.coverage,
     }

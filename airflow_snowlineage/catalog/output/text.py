@@ -58,11 +58,13 @@ from airflow_snowlineage.lineage.graph import (
     onward,
     without_shortcuts,
 )
+from airflow_snowlineage.lineage.lookup import Match
 from airflow_snowlineage.lineage.model import (
     WHOLE,
     Column,
     Dataset,
     Evidence,
+    Gone,
     Graph,
     Pair,
     name_of,
@@ -295,7 +297,13 @@ def _branches(index: EdgeIndex, starts: Sequence[Column]) -> list[_Branch]:
 @sections.register
 def _found(found: Found, layout: TextOptions) -> Iterator[Section]:
     several = len({match.account for match in found.matches}) > 1
-    yield [Line(match.name, match.account if several else "") for match in found.matches]
+
+    def note(match: Match) -> str:
+        return ", ".join(
+            str(own) for own in (several and match.account, found.dropped.get(match)) if own
+        )
+
+    yield [Line(match.name, note(match)) for match in found.matches]
     yield [Line(label, "dashboard") for label in found.dashboards]
 
 
@@ -345,7 +353,8 @@ def _reruns(reruns: Reruns, layout: TextOptions) -> Iterator[Section]:
         yield [Line(f"No task is known to have read {what}.", style="bold")]
         return
     readers = [rerun for rerun in reruns.tasks if rerun.moves]
-    kinds = Counter("task instance" if r.task.dag_id else "outside writer" for r in readers)
+    writers = {rerun.task for rerun in readers}
+    kinds = Counter("task instance" if own.dag_id else "outside writer" for own in writers)
     who = " and ".join(counted(kinds[kind], kind) for kind in sorted(kinds, reverse=True))
     others = len(reruns.tasks) - len(readers)
     more = f", and {others:,} more must run with them" if others else ""
@@ -353,7 +362,7 @@ def _reruns(reruns: Reruns, layout: TextOptions) -> Iterator[Section]:
     lines = [Line(verdict, style="bold")]
     for number, rerun in enumerate(reruns.tasks, start=1):
         notes = [f"run ID {rerun.task.run_id}"] * bool(rerun.task.run_id) + [layout.time(rerun.at)]
-        notes += ["going by its last known edges"] * rerun.presumed
+        notes += ["presumed from an earlier run"] * rerun.presumed
         notes += ["possible"] * rerun.possible
         name = task_name(rerun.task) + _index(rerun.task, rerun.map_name)
         name = name if rerun.task.dag_id else f"Outside Airflow, the write by {name}"
@@ -446,8 +455,8 @@ def _attempts(shown: Shown, layout: TextOptions) -> Iterator[Line]:
 
 
 def _node(graph: Graph, node: Column) -> str:
-    kind = graph.kinds.get(node.dataset, "table")
-    notes = [kind] * (kind != "table") + ["dropped"] * (node.dataset in graph.dropped)
+    kind, gone = graph.kinds.get(node.dataset, "table"), graph.dropped.get(node.dataset)
+    notes = [kind] * (kind != "table") + ([str(gone)] if gone else [])
     notes += ["incomplete"] * (node.dataset in graph.incomplete)
     return f"{name_of(node)} ({', '.join(notes)})" if notes else name_of(node)
 
@@ -609,7 +618,9 @@ def _description(answer: Description, layout: TextOptions) -> Iterator[Section]:
     times = [last("written", "write", answer.last_write), last("read", "read", answer.last_read)]
     if answer.feeds and not answer.last_read:
         times[1] = f"feeds {counted(len(answer.feeds), 'table')}, no other read seen"
-    times += [f"dropped {layout.time(answer.dropped_at)}"] if answer.dropped_at else []
+    if answer.dropped_at:
+        gone = Gone(answer.dropped_at, answer.renamed_to)
+        times.append(f"{gone} {layout.time(gone.at)}")
     yield [Line(f"{answer.table.name} ({answer.kind}): {', '.join(times)}.", style="bold")]
     yield titled("Tags:", (Line(tag_text(tag)) for tag in answer.tags))
 
@@ -617,6 +628,7 @@ def _description(answer: Description, layout: TextOptions) -> Iterator[Section]:
     width, lines = max(map(len, names), default=0), []
     for name, column in zip(names, answer.columns, strict=True):
         notes = [
+            column.name in answer.former_columns and "left out of the last rebuild",
             column.type,
             _formula(column.formula, column.derivation),
             answer.readers and counted(column.queries, "query", "queries"),

@@ -141,7 +141,8 @@ def task_events(
     """Those of a task's own run, for when Airflow's provider sends none."""
     nominal, job_type = _nominal(timing), _job_type("AIRFLOW", "TASK")
     under = nominal | {"parent": _facet("ParentRunFacet", **_reference(dag), root=_reference(dag))}
-    end = _event("FAIL" if has_failed else "COMPLETE", timing.ended_at, task, under, job_type)
+    kind = "FAIL" if has_failed or timing.has_failed else "COMPLETE"
+    end = _event(kind, timing.ended_at, task, under, job_type)
     return _event("START", timing.started_at, task, nominal, job_type), end
 
 

@@ -18,6 +18,8 @@ class Timing(Struct, frozen=True):
     """For a run that has none, the time from which it could run."""
     clear_number: int = 0
     interval: tuple[datetime, datetime] | None = None
+    has_failed: bool = False
+    """The task raised, perhaps after all of its statements had succeeded."""
 
 
 def parents_of(task: Task, timing: Timing, namespace: str) -> tuple[RunRef, RunRef]:

@@ -33,6 +33,7 @@ interface GraphNode {
   columns?: GraphNode[];
   incomplete?: boolean;
   droppedAt?: string;
+  renamedTo?: string;
   /** Of a table in the answer to "Why?": "cause" or "affected". */
   mark?: string;
 }

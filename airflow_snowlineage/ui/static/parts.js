@@ -71,7 +71,7 @@ export function actorLink(actor) {
   if (actor.dag_id) return link(taskUrl(actor), {}, name);
   if (!actor.user) return html("span", {}, name);
   const code = (text) => html("code", {}, legible(text));
-  const login = ["user ", code(actor.user), actor.role && [", role ", code(actor.role)]];
+  const login = ["user ", code(actor.user), actor.role && [" with role ", code(actor.role)]];
   return html("span", {}, actor.label ? [legible(actor.label), " (", login, ")"] : login);
 }
 

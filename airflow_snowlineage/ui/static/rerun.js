@@ -86,7 +86,6 @@ function rerunList({ reruns, since }, start) {
   }
   const tables = (names) => names.map((name) => html("div", {}, breakable(spelled(name))));
   const hasMarks = reruns.some((task) => marksOf(task).length);
-  const steps = reruns.flatMap(stepsOf);
   const cellsOf = ([index, task]) => {
     const mapped = task.map_index >= 0 ? ` [${task.map_name ?? task.map_index}]` : "";
     const name = legible(writerName(task) + mapped);
@@ -98,7 +97,7 @@ function rerunList({ reruns, since }, start) {
             "Repeat this write by hand",
             html("small", {}, "It was not a task: ", actorLink({ ...task, name })),
           ],
-      task.at ? moment(task.at) : "",
+      moment(task.at),
       tables(task.read),
       tables(task.wrote),
       hasMarks && marksOf(task),
@@ -110,25 +109,12 @@ function rerunList({ reruns, since }, start) {
     [writerName(task), task.run_id, ...[...task.read, ...task.wrote].map(spelled)].join(" ");
   return [
     card(
-      `${counted(steps.length, "rerun")}, in order`,
+      `${counted(reruns.length, "rerun")}, in order`,
       null,
-      filtered([...steps.entries()], textOf, (kept) => pagedTable(headings, kept, cellsOf)),
+      filtered([...reruns.entries()], textOf, (kept) => pagedTable(headings, kept, cellsOf)),
     ),
     reruns.some((task) => task.dag_id) && commandCard(reruns, start, since),
   ];
-}
-
-/** A task is rerun whole. Writes from outside Airflow are repeated one table at a time. */
-function stepsOf(task) {
-  if (task.dag_id || !task.moves.length) return [task];
-  // A table comes after all that it was written from, so its last move decides its place.
-  const latestFirst = Map.groupBy(task.moves.toReversed(), ({ wrote }) => spelled(wrote));
-  return [...latestFirst.values()].toReversed().map((moves, index) => ({
-    ...task,
-    at: index ? null : task.at,
-    read: moves.map(({ read }) => read).toReversed(),
-    wrote: [moves[0].wrote],
-  }));
 }
 
 /** What a new try would do besides fixing the data. */
@@ -150,7 +136,7 @@ function marksOf(task) {
       .map((name) => mark(inDoubt.has(name) ? "may append" : "appends", breakable(`to ${name}`))),
     ...(assets ?? []).map((asset) => mark("updates Asset", breakable(legible(asset)))),
     ...(presumed
-      ? [mark("not confirmed", "Its lineage is pending or incomplete, so an earlier run was used.")]
+      ? [mark("presumed", "Its lineage is pending or incomplete, so an earlier run was used.")]
       : []),
     ...(possible ? [mark("possible", "The data may have come through a task's process.")] : []),
     ...(reason ? [mark("must run too", breakable(legible(reason)))] : []),

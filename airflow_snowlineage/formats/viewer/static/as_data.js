@@ -1,16 +1,19 @@
 // A picture as CSV and as JSON, in the shapes that the command prints.
 
-import { writerName } from "./facts.js";
+import { sideOf, writerName } from "./facts.js";
 import { carriesData, isTable } from "./graph.js";
 
 const END_CELLS = ["database", "schema", "object", "column", "kind"];
 // Where a spreadsheet would start a formula, as in formats/csv.py.
 const FORMULA = /(?:^|(?<=[;\t\r\n]))(?=[\s"]*[=+\-@\uff1d\uff0b\uff0d\uff20])/g;
 
-/** @param {Picture} picture */
-export function asCsv({ edges }) {
+/**
+ * @param {Picture} picture
+ * @param {Lit} lit
+ */
+export function asCsv({ edges }, lit) {
   const time = (iso) => iso?.replace("Z", "+00:00");
-  /** @type {[(edge: GraphEdge) => any, Record<string, (edge: GraphEdge) => string>][]} */
+  /** @type {[(edge: PictureEdge) => any, Record<string, (edge: PictureEdge) => string>][]} */
   const extras = [
     [
       (edge) => edge.facts,
@@ -30,6 +33,7 @@ export function asCsv({ edges }) {
     ],
     [(edge) => edge.through, { through: (edge) => edge.through?.join(", ") }],
     [(edge) => edge.doubt, { doubt: (edge) => edge.doubt }],
+    [(edge) => sideOf(edge, lit), { selected_path: (edge) => sideOf(edge, lit) }],
   ];
   const more = extras.flatMap(([has, cells]) => (edges.some(has) ? Object.entries(cells) : []));
   const header = [
@@ -61,16 +65,18 @@ function csvCell(cell) {
  * The answer, with each of its lists of edges cut down to those on screen.
  * @param {Picture} picture
  * @param {Json} answer
+ * @param {Lit} lit
  */
-export function asJson({ tables, edges }, answer) {
+export function asJson({ tables, edges }, answer, lit) {
   const { tab, expandable, races, ...document } = answer;
   const endsOf = ({ source, target }) => ({ source: source.end, target: target.end });
-  /** @param {GraphEdge} edge */
-  const marks = ({ evidence, through, doubt }) => ({
-    resolved: evidence !== "unresolved",
-    evidence,
-    through,
-    doubt,
+  /** @param {PictureEdge} edge */
+  const marks = (edge) => ({
+    resolved: edge.evidence !== "unresolved",
+    evidence: edge.evidence,
+    through: edge.through,
+    doubt: edge.doubt,
+    selected_path: sideOf(edge, lit),
   });
   const factsOf = (isListed) =>
     edges
@@ -87,13 +93,14 @@ export function asJson({ tables, edges }, answer) {
   const lists = {
     datasets: [...tables]
       .filter(([table]) => table.kind !== "reader")
-      .map(([{ end, kind, incomplete, droppedAt, account }, columns]) => ({
+      .map(([{ end, kind, incomplete, droppedAt, renamedTo, account }, columns]) => ({
         name: end.name,
         space: end.space,
         kind,
         columns: columns.map((column) => column.label),
         incomplete: Boolean(incomplete),
         dropped_at: droppedAt,
+        renamed_to: renamedTo,
         account,
       })),
     edges: own

@@ -3,6 +3,7 @@
 
 import { counted } from "./dom.js";
 import { sideOf } from "./facts.js";
+import { fateOf } from "./graph.js";
 import { spell } from "./names.js";
 
 const MERMAID_EDGES = 500;
@@ -57,7 +58,7 @@ export function asMermaid({ tables, edges }, lit, notices, hasGaps) {
   const ids = new Map();
   [...tables].forEach(([table, columns], number) => {
     const box = `t${number}`;
-    const title = spell(table.end) + (table.droppedAt ? " (dropped)" : "");
+    const title = spell(table.end) + (table.droppedAt ? ` (${fateOf(table)})` : "");
     ids.set(table, columns.length ? `${box}rows` : box);
     if (columns.length) {
       const [name, , , colour] = LOOKS[table.kind] ?? OTHER_LOOK;

@@ -53,12 +53,13 @@ export class Panel {
       "Only this path",
     );
     const caution = (...words) => html("p", { class: "caution" }, words);
+    const fate = table.renamedTo ? `Renamed to ${legible(table.renamedTo)}` : "Dropped";
     const isReader = table.kind === "reader";
     return [
       this.#heading(isTable(node) ? table.kind : "column", node.label, placeOf(node.end)),
       table.incomplete && caution("Snowflake cut the record short, so edges may be missing."),
       table.droppedAt &&
-        caution("Dropped at ", moment(table.droppedAt), ". What it fed still holds its data."),
+        caution(`${fate} at `, moment(table.droppedAt), ". What it fed still holds its data."),
       !isReader && this.page.notesFor?.(node),
       html(
         "div",

@@ -2,6 +2,7 @@
 
 import { counted, svg } from "./dom.js";
 import { sideOf, traitsOf } from "./facts.js";
+import { fateOf } from "./graph.js";
 import { HEADER_HEIGHT, layOut } from "./layout.js";
 import { legible, placeOf, spell } from "./names.js";
 import { inCommon } from "./picture.js";
@@ -56,8 +57,8 @@ function rulerFor(font) {
 function setLabels(boxes, measure, maxWidth) {
   const namesOf = new Map();
   const labels = boxes.flatMap((box) => {
-    const { kind, incomplete, droppedAt } = box.table;
-    const marks = [incomplete && "incomplete", droppedAt && "dropped", kind !== "unknown" && kind];
+    const { kind, incomplete } = box.table;
+    const marks = [incomplete && "incomplete", fateOf(box.table), kind !== "unknown" && kind];
     box.kind = (box.table.mark ?? marks.filter(Boolean).join(" ")).toUpperCase();
     const label = (owner, key, text, font, beside = 0) => {
       const name = legible(text);

@@ -147,7 +147,8 @@ export function formulaOf({ formula, derivation } = {}) {
 
 /** An Airflow task, or else a Snowflake user and role. Either may have a label. */
 export function writerName({ dag_id, task_id, user, role, label }, between = " › ") {
-  const login = user ? user + (role ? ` as ${role}` : "") : "outside Airflow";
+  const names = [user && `user ${user}`, role && `role ${role}`].filter(Boolean);
+  const login = names.join(" with ") || "outside Airflow";
   return (dag_id ? dag_id + between + task_id : login) + (label ? ` (${label})` : "");
 }
 

@@ -46,11 +46,12 @@ export class Graph {
   }
 
   #addDatasets(datasets) {
-    for (const { name, space, kind, columns, incomplete, dropped_at, account } of datasets) {
+    for (const { name, space, kind, columns, incomplete, account, ...gone } of datasets) {
       const table = this.#node({ name, space, column: null });
       table.kind = table.kind === "unknown" ? kind : table.kind;
       table.incomplete ||= incomplete;
-      table.droppedAt ??= dropped_at ?? undefined;
+      table.droppedAt ??= gone.dropped_at;
+      table.renamedTo ??= gone.renamed_to;
       table.account ??= account;
       for (const column of columns) this.#node({ name, space, column }).isListed = true;
     }
@@ -216,3 +217,10 @@ export function trace(start) {
   }
   return lit.set(start, "selected");
 }
+
+/**
+ * What became of a table whose name no longer exists, or nothing.
+ * @param {GraphNode} table
+ */
+export const fateOf = ({ droppedAt, renamedTo }) =>
+  droppedAt && (renamedTo ? "renamed" : "dropped");

@@ -63,7 +63,8 @@ export function searchBox({ label, find, choose, delay = 0 }) {
       { class: "item", role: "option", id: `match-${index}`, onmousedown },
       html("b", {}, legible(match.column ?? match.name.at(-1))),
       html("span", { class: "muted" }, legible(place)),
-      match.dropped_at && html("span", { class: "badge gone" }, "dropped"),
+      match.dropped_at &&
+        html("span", { class: "badge gone" }, match.renamed_to ? "renamed" : "dropped"),
       html(
         "span",
         { class: "badge" },

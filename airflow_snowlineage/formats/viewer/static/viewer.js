@@ -215,8 +215,8 @@ export class Viewer {
   async #fileOf(format) {
     const [picture, state, notices] = [this.#picture, this.#state, this.#notices()];
     // CSV has no room for a notice, so the page repeats the first.
-    if (format === "csv") return { text: asCsv(picture), warning: this.#gaps()[0] };
-    if (format === "json") return { text: asJson(picture, this.graph.answer) };
+    if (format === "csv") return { text: asCsv(picture, state.lit), warning: this.#gaps()[0] };
+    if (format === "json") return { text: asJson(picture, this.graph.answer, state.lit) };
     if (format === "svg") {
       const drawn = state.view === "mermaid" && (await this.#mermaid.drawn);
       return { text: captioned(drawn || asSvg(picture, state), notices) };

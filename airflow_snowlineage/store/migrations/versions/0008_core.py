@@ -48,7 +48,8 @@ def upgrade() -> None:
     _change_statements(horizon)
     _change_attempts()
     op.add_column("queries", sa.Column("counts", sa.Text()))
-    op.add_column("attempts", sa.Column("dag_run", sa.Text()))
+    for name in ("dag_run", "stopped_as"):
+        op.add_column("attempts", sa.Column(name, sa.Text()))
     for name in (*_REPLACED.split(), *old.tables.keys() & {"snapshot_settings"}):
         op.drop_table(name)
 
