@@ -41,6 +41,7 @@ from airflow_snowlineage.lineage.usage import (
     Reading,
     Tag,
     UseKind,
+    login_key,
     login_name,
 )
 from airflow_snowlineage.store.records import AttemptKey, QueryState, Scope
@@ -236,6 +237,7 @@ class Diff(Struct, frozen=True):
     before: str
     after: str
     """Two run IDs, or two times."""
+    of_runs: bool
     graph: Graph
     """The edges that differ, of all three kinds."""
     new: dict[Pair, EdgeInfo]
@@ -318,11 +320,15 @@ class Shown(Struct, frozen=True):
         return replace(self, graph=table_level(self.graph), facts=_by_table(self.facts))
 
 
-def task_name(task: Writer | AttemptKey) -> str:
+def task_name(task: Writer | AttemptKey, login: Callable[..., str] = login_name) -> str:
     name = f"{task.dag_id}/{task.task_id}"
     if task.dag_id is None:
-        name = login_name(task.user, task.role) or "outside Airflow"
+        name = login(task.user, task.role) or "outside Airflow"
     return f"{name} ({task.label})" if isinstance(task, Writer) and task.label else name
+
+
+def task_key(task: Writer) -> str:
+    return task_name(task, login_key)
 
 
 def each_task_once(writers: Iterable[Writer]) -> tuple[Writer, ...]:
@@ -550,7 +556,7 @@ class Why(Struct, frozen=True):
     causes: tuple[Cause, ...]
     """The likeliest first."""
     not_known: tuple[Dataset, ...]
-    """The tables that have too little past to judge."""
+    """The tables that have too few earlier writes to compare with."""
     tables: tuple[Dataset, ...]
     """All that were looked at."""
     coverage: Coverage
@@ -758,7 +764,7 @@ class Altered(Struct, frozen=True):
         )
         return [
             *map(name_of, self.tables),
-            *dict.fromkeys(own.label or own.name for own in readers),
+            *dict.fromkeys(own.label or str(own) for own in readers),
         ]
 
 
@@ -803,7 +809,7 @@ def uses(
         use = f"read it in {queries}, last on {own.day}"
         if not own.columns and removed.removal.column.name != WHOLE:
             use = f"may have {use}, since Snowflake names no column for them"
-        yield own.reader.name, use, ""
+        yield str(own.reader), use, ""
 
 
 def names_of(datasets: Iterable[Dataset]) -> list[str]:

@@ -347,7 +347,15 @@ def change_impact(
     around = production.ids({each.column.dataset for each in found.removals} | set(broken))
     return ChangeImpact(
         verdict=verdict,
-        summary=_summary(verdict, removed, altered, failing, production.kinds, record.days),
+        summary=_summary(
+            verdict,
+            removed,
+            altered,
+            failing,
+            production.kinds,
+            record.days,
+            was_compared=change.was_compared,
+        ),
         removed=removed,
         mended=found.mended,
         downstream=tuple(sorted(set(beyond.graph.columns) - set(broken))) if beyond else (),
@@ -524,6 +532,8 @@ def _summary(
     failing: Sequence[Note],
     kinds: Mapping[Dataset, str],
     days: Days,
+    *,
+    was_compared: bool,
 ) -> str:
     if verdict is Verdict.UNKNOWN:
         return "Unknown: no break was seen, but one could have been missed."
@@ -531,12 +541,16 @@ def _summary(
         names = dict.fromkeys(name_of(own.alteration.column) for own in altered if not own.is_clear)
         return f"Values change: nothing fails, but this change alters {listed(list(names))}."
     if verdict is Verdict.NO_USE_SEEN and not (removed or altered):
-        return "No use seen: this change removes nothing, and alters nothing that was compared."
+        nothing = "and alters nothing" if was_compared else "nothing. Its values were not compared"
+        return f"No use seen that this change would break: it removes {nothing}."
     if verdict is Verdict.NO_USE_SEEN:
         return f"No use seen of what this change {'removes' if removed else 'alters'}, on {days}."
     spoilt = [own for own in altered if own.alteration.breaks]
     breaks = [each for one in removed for each in one.breaks]
-    counts = Counter(sorted(kinds.get(d, "table") for d in {each.dataset for each in breaks} if d))
+    dropped = {one.removal.column.dataset for one in removed if one.removal.column.name == WHOLE}
+    broken = {each.dataset for each in breaks if each.dataset}
+    counts = Counter(sorted(kinds.get(each, "table") for each in broken - dropped))
+    counts["load"] = len(broken & dropped)  # Something still writes a table that is dropped.
     counts.update(kinds.get(d, "table") for d in {c.dataset for one in spoilt for c in one.tables})
     counts["statement"] = len(failing)
     readings = (*(one.readers for one in removed), *(one.readers for one in spoilt))

@@ -131,7 +131,7 @@ def _whose(
         return "" if has_others else " by Airflow's tasks only", ""
     start, end = max(span.start for span in latest), min(span.end for span in latest)
     if start <= min(times) and max(times) <= end:
-        return " by every writer", ""
+        return " by all tasks and users", ""
     part = spell_span(start, end) if start < end else "in part"
     return " by Airflow's tasks", f" Other writers are covered {part}."
 
@@ -177,10 +177,17 @@ def _coverage(
     )
 
 
+def of_writes(coverage: Coverage) -> Coverage:
+    """Return the coverage of an answer that names some readers, but makes no claim about all."""
+    return _summarised(coverage, coverage.summary.removesuffix(WITHOUT_READS))
+
+
 def with_readers(coverage: Coverage, days: Days, *notices: str) -> Coverage:
     """Return the coverage of an answer that has readers as well as edges."""
-    writes = coverage.summary.removesuffix(WITHOUT_READS)
-    reads = f"All readers on {days}" if days.count else "Not all readers"
-    summary = f"{writes} {reads}."
+    reads = f"All reads are known for {days}." if days.count else "Some reads may not be known."
+    return _summarised(coverage, f"{of_writes(coverage).summary} {reads}", *notices)
+
+
+def _summarised(coverage: Coverage, summary: str, *notices: str) -> Coverage:
     others = (own for own in coverage.notices if own != coverage.summary)
     return replace(coverage, summary=summary, notices=(*others, *notices, summary))

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from datetime import UTC, date, datetime, time, timedelta
 
 from airflow_snowlineage.catalog.graph import VisibleGraph, survives
-from airflow_snowlineage.catalog.record import OLDEST, Record
+from airflow_snowlineage.catalog.record import DAYS_NEEDED, OLDEST, Record
 from airflow_snowlineage.catalog.words import counted, listed
 from airflow_snowlineage.lineage.accesses import How, Seen
 from airflow_snowlineage.lineage.graph import Ends
@@ -77,7 +77,8 @@ _SENTENCES = {
     GapKind.UNRECORDED: "Snowflake does not record every read of {names}. Check those by hand.",
     GapKind.LEFT_OUT: "include_objects or exclude_objects left out {names}. Change that, and then "
     "load a new export or run `snowlineage backfill --since 90d --restart`.",
-    GapKind.YOUNG: "Too new to judge: {names}. Ask with fewer --days, or ask again later.",
+    GapKind.YOUNG: "Too new to judge: {names}. No use can be ruled out until it has existed for "
+    f"{DAYS_NEEDED} whole days. If it has for fewer, but at least one, --days accepts that many.",
 }
 
 

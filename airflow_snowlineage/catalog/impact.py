@@ -204,7 +204,7 @@ def _kinds(
         found.add(UseKind.ROW_COUNT if is_count else reading.reader.kind)
     for access in (seen.access for seen in by_writes):
         if access.how is How.SWAP:
-            found.add(UseKind.OBJECT)
+            found.add(UseKind.SWAP)
         else:
             found.add(UseKind.OWN_WRITER if access.other in tables else access.by.kind)
     if dependents and not found:

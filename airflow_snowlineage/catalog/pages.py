@@ -203,7 +203,10 @@ class Overview(Struct, frozen=True):
     took: timedelta
     schemas: list[Schema]
     findings: Check
+    """It has an item for each likely cause."""
     checks: list[Check]
+    finding_count: int
+    """The likely causes, and the findings that follow from them."""
 
 
 def refresh_overview(store: Store, settings: Settings, *, force: bool = False) -> bool:
@@ -224,8 +227,8 @@ def refresh_overview(store: Store, settings: Settings, *, force: bool = False) -
             _no_use(view, accounts, settings),
         ]
         schemas = list_schemas(view)
-        findings = _findings(view, sorted({own.account for own in schemas}) or accounts)
-        parts = schemas, findings, [*checks, collection]
+        findings, count = _findings(view, sorted({own.account for own in schemas}) or accounts)
+        parts = schemas, findings, [*checks, collection], count
     overview = Overview(now, timedelta(seconds=time.monotonic() - began), *parts)
     with store.writing() as conn:
         save_meta(conn, Meta.OVERVIEW, overview)
@@ -236,7 +239,7 @@ def count_findings(store: Store) -> int | None:
     """Return how many the stored overview has, or None if there is no overview."""
     with store.reading() as conn:
         stored = _stored(VisibleGraph(conn, None))
-    return stored.findings.count if stored else None
+    return stored.finding_count if stored else None
 
 
 def home_page(view: VisibleGraph) -> Document:
@@ -283,7 +286,7 @@ def _races(view: VisibleGraph) -> Check:
 def race_text(race: Race) -> str:
     tables = listed([name_of(table) for table in race.tables])
     return (
-        f"Task {race.reader} {race.reader_verb} {tables}, which {race.writer} {race.verb}, and "
+        f'Task "{race.reader}" {race.reader_verb} {tables}, which "{race.writer}" {race.verb}, and '
         f"neither waits for the other. {race.came_first}"
     )
 
@@ -341,11 +344,10 @@ def _collection(status: StoreStatus, settings: Settings) -> Check:
     if count := status.attempts.incomplete:
         items.append(Item(f"{counted(count, 'task attempt')} incomplete", "Edges may be missing."))
     advice = "Check that the collector DAG is on. Run `snowlineage doctor` to test the setup."
-    return _check("Collection that is behind", items, (), "status", advice)
+    return _check("Problems in collecting", items, (), "status", advice)
 
 
-def _findings(view: VisibleGraph, accounts: Sequence[str]) -> Check:
-    """Return an item for each likely cause. The count takes in the findings that follow."""
+def _findings(view: VisibleGraph, accounts: Sequence[str]) -> tuple[Check, int]:
     items: list[Item] = []
     unknown, count = [], 0
     for account in accounts:
@@ -355,8 +357,9 @@ def _findings(view: VisibleGraph, accounts: Sequence[str]) -> Check:
         if found.verdict is WhyVerdict.UNKNOWN:
             unknown.append(found.summary)
         elif found.not_known:
-            unknown.append(f"Too little past to judge {counted(len(found.not_known), 'table')}.")
-    return replace(_check("Findings", items, unknown, "why"), count=count)
+            tables = counted(len(found.not_known), "table")
+            unknown.append(f"Too few earlier writes to compare with: {tables}.")
+    return _check("Unusual writes", items, unknown, "why"), count
 
 
 def _cause_item(cause: Cause, account: str) -> Item:

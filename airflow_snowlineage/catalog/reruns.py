@@ -11,8 +11,8 @@ from functools import cache
 from msgspec.structs import replace
 from sqlalchemy import Connection
 
-from airflow_snowlineage.catalog.answers import Rerun, Reruns
-from airflow_snowlineage.catalog.coverage import cover
+from airflow_snowlineage.catalog.answers import Rerun, Reruns, Writer
+from airflow_snowlineage.catalog.coverage import cover, of_writes
 from airflow_snowlineage.catalog.gaps import explain, gaps_in_graph
 from airflow_snowlineage.catalog.graph import VisibleGraph, survives, to_writer
 from airflow_snowlineage.catalog.trace import Walk, comes_from_the_task
@@ -32,6 +32,7 @@ from airflow_snowlineage.lineage.model import (
     Sources,
     Write,
     name_of,
+    reached,
 )
 from airflow_snowlineage.lineage.objects import is_view
 from airflow_snowlineage.lineage.rewrite import HOPS
@@ -91,7 +92,12 @@ def reruns(
 
     bad = sources | {table for own in found.values() for move in own.moves for table in move}
     ids = {dataset_id(history.account, table) for table in bad}
-    tasks = in_data_order(_marked(view, found, history))
+    marked = list(_marked(view, found, history))
+    first = _rebuilders(marked, sources) if rebuild else set()
+    tasks = [
+        *in_data_order(own for own in marked if own.task in first),
+        *in_data_order(own for own in marked if own.task not in first),
+    ]
     near = tasks_reading(view.conn, ids) | {(own.dag_id, own.task_id) for own in found}
     unfinished = [
         own for own in history.unfinished if (own.dag_id, own.task_id) in near | history.strangers
@@ -99,7 +105,11 @@ def reruns(
     graph, cut = _picture(view, starts, bad, history, limit)
     gaps = tuple(history.gaps())
     notices = [*_notices(tasks, history.only_reading(bad, found), limit if cut else 0), *gaps]
-    coverage = cover(view, notices, downstream_of=ids, unfinished=unfinished)
+    pending = {(own.dag_id, own.run_id, own.task_id) for own in unfinished}
+    doubted = (own.task for own in tasks if own.appends_in_doubt)
+    if any((task.dag_id, task.run_id, task.task_id) in pending for task in doubted):
+        notices.append('A task is marked "may append" while any of its statements is not known.')
+    coverage = of_writes(cover(view, notices, downstream_of=ids, unfinished=unfinished))
     return Reruns(tuple(starts), since, tuple(tasks), graph, cut, coverage, gaps, rebuild)
 
 
@@ -117,6 +127,13 @@ def _add_last_writer(
         f"No Airflow task has written {name_of(table)} since {_LOOK_BACK.days} days before that "
         "time, so none can rebuild it. Fix it by hand, and leave out --rebuild."
     )
+
+
+def _rebuilders(tasks: Sequence[Rerun], tables: set[Dataset]) -> set[Writer]:
+    """Return the tasks that write the tables, and those that they need, whenever they last ran."""
+    needs = {own.task: own.needs for own in tasks}
+    writers = {own.task for own in tasks if own.task.dag_id and tables.intersection(own.wrote)}
+    return writers | reached(writers, lambda task: needs.get(task, ()))
 
 
 def in_data_order(tasks: Iterable[Rerun]) -> list[Rerun]:
@@ -173,17 +190,17 @@ class _History:
         for reads, changes in (*self._shapes.values(), *presumed):
             for name in (*reads, *changes):
                 onward[name] |= changes
-        reached, new = set[Dataset](), set(sources)
+        seen, new = set[Dataset](), set(sources)
         while new:
-            reached |= new
+            seen |= new
             found = {*self._views_over(new), *self._loaded_by_readers(new)}
             for name in new:
                 found |= onward[name]
                 for schema in containers_of(name):  # It may be swapped or renamed whole.
                     rest = name.parts[len(schema.parts) :]
                     found.update(Dataset(own.parts + rest, name.space) for own in onward[schema])
-            new = found - reached
-        return reached
+            new = found - seen
+        return seen
 
     def events_changing(self, names: set[Dataset]) -> list[Event]:
         """Return the statements that change the names, with all others of the same attempts."""
@@ -361,13 +378,13 @@ def _notices(tasks: Sequence[Rerun], only_reading: Sequence[str], cut_at: int) -
         )
     if possible := sum(rerun.possible for rerun in tasks):
         yield (
-            f"Possible: {counted(possible, 'task instance')}, reached only by way of a task's own "
-            "process, of a stage that holds other files too, or of a row that Snowflake cut short."
+            f"Marked as possible: {possible:,}. Snowflake cannot see whether the rows that a task "
+            "or a user selected, or the files in a shared stage, are those that were loaded next."
         )
     if only_reading:
         yield (
-            f"Not listed: {listed(only_reading)} selected the bad data, but wrote no table from "
-            "it. Check where the results went."
+            f"{listed(only_reading)} selected the bad data and wrote no table from it, so no rerun "
+            "is listed. Check where the results went."
         )
 
 
@@ -387,7 +404,7 @@ def _marked(
         rerun = Rerun(
             to_writer(task),
             entry.at,
-            _past(entry.moves, history.hidden[task]),
+            _past(entry.moves, history.hidden[task] - entry.published),
             entry.presumed,
             possible=entry.possible,
             reason=entry.reason,

@@ -344,6 +344,7 @@ def diff_times(
         graph=written.graph(sides[1]),
         limit=limit,
         covered=partial(cover, views[1], scope=scope, unfinished=unfinished, moments=[before]),
+        of_runs=False,
     )
 
 
@@ -389,6 +390,7 @@ def _compare_runs(
         covered=lambda more: cover_runs(
             view, writes, old.unfinished + new.unfinished, more + notices
         ),
+        of_runs=True,
     )
 
 
@@ -474,6 +476,7 @@ def _diff(
     graph: Graph,
     limit: int | None,
     covered: Callable[[list[str]], Coverage],
+    of_runs: bool,
 ) -> Diff:
     differing = {**new, **missing}
     kept = sorted(differing, key=pair_order)[:limit]
@@ -490,6 +493,7 @@ def _diff(
     return Diff(
         before=labels[0],
         after=labels[1],
+        of_runs=of_runs,
         graph=subgraph(graph, kept),
         new={pair: new[pair] for pair in kept if pair in new},
         gone={pair: missing[pair] for pair, why in reasons.items() if not why},
@@ -551,7 +555,11 @@ def show(
     if scope.run_id is not None and last != ids:
         standing = set(standing_writes(view.conn, attempts)).intersection(recent)
         superseded = frozenset(graph.edges.keys() - written.info(standing).keys())
-    if retired := sum(fact.retired_at is not None for fact in facts.values()):
+    targets = [
+        written.dataset_ids[end.dataset] for (_, end), own in facts.items() if own.retired_at
+    ]
+    work_tables = view.work_tables(set(targets))
+    if retired := sum(id_ not in work_tables for id_ in targets):
         notices.append(
             f"Not shown: {counted(retired, 'retired edge')}, "
             "whose target has since been replaced or dropped."
@@ -691,7 +699,7 @@ def _outcome(
         return Status.INCOMPLETE, f"Edges may be missing: {'; '.join(reasons)}."
     if graph.edges or graph.indirect:
         summary = (
-            f"{counted(len(graph.edges), 'edge')} among {counted(len(graph.columns), 'dataset')}."
+            f"{counted(len(graph.edges), 'edge')} among {counted(len(graph.columns), 'object')}."
         )
         return Status.READY, f"{summary} {failures}" if undone else summary
     if undone:

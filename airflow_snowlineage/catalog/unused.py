@@ -94,7 +94,11 @@ def unused(view: VisibleGraph, account: str, days: int, settings: Settings) -> U
     not_judged = sorted({name for gap in doubts for name in gap.names})
     notices = [NOT_RECORDED]
     if not_judged:
-        notices.append(f"Not judged: {listed([name_of(name) for name in not_judged])}.")
+        # The sentence on new names lists them itself, and those on other gaps name only a cause.
+        if others := sorted(
+            {n for gap in doubts if gap.kind is not GapKind.YOUNG for n in gap.names}
+        ):
+            notices.append(f"Not judged: {listed([name_of(name) for name in others])}.")
         notices += explain(doubts)
     if no_views := [gap for gap in gaps if gap.kind is GapKind.NO_VIEWS]:
         idle = {}

@@ -15,7 +15,7 @@ from airflow_snowlineage.catalog.answers import (
     WhyVerdict,
     task_name,
 )
-from airflow_snowlineage.catalog.coverage import cover
+from airflow_snowlineage.catalog.coverage import cover, of_writes
 from airflow_snowlineage.catalog.findings import TableCheck
 from airflow_snowlineage.catalog.formulas import may_see_formulas
 from airflow_snowlineage.catalog.graph import VisibleGraph
@@ -76,18 +76,18 @@ def why(
     elif len(not_known) == len(tables) or (name and not_known):
         verdict = WhyVerdict.UNKNOWN
         summary = (
-            "Unknown: nothing unusual was seen, but some tables have too little past to judge."
+            "Unknown: nothing unusual was seen, but some tables have too few writes to compare."
         )
     else:
         verdict = WhyVerdict.NOTHING_UNUSUAL
         judged = counted(len(tables) - len(not_known), "table")
         summary = f"Nothing unusual seen in the last writes of {judged}."
-    notices = ["A wrong value in a usual number of rows does not show."] * (not causes)
+    notices = ["Row counts, times, writers and SQL are compared. Values are not."] * (not causes)
     if not_known:
         names = listed([name_of(table) for table in not_known])
-        notices.append(f"Not known, for lack of earlier writes with counts of rows: {names}.")
+        notices.append(f"Too few earlier writes with row counts to compare with: {names}.")
     ids = [dataset_id(account, table) for table in parents] if name else []
-    coverage = cover(view, notices, upstream_of=ids, unfinished=())
+    coverage = of_writes(cover(view, notices, upstream_of=ids, unfinished=()))
     return Why(name, account, verdict, summary, causes, not_known, tables, coverage)
 
 

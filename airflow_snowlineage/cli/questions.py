@@ -474,7 +474,7 @@ def why(
 
     NAME is a table, a column or a dashboard. The latest writes of each table above it are compared
     with that table's own past. With no name, every table's are. Exits 1 if any is unusual, 0 if
-    none is, and 3 if there is too little past to tell.
+    none is, and 3 if there are too few earlier writes to compare with.
 
     \b
     Examples:

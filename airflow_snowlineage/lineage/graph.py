@@ -222,15 +222,19 @@ def without_shortcuts(graph: Graph) -> Graph:
     sources = defaultdict(set)
     for source, target in graph.edges:
         sources[target].add(source)
-    hidden = set()
-    for target in list(into_views):
-        explained, level = set[Column](), beneath(into_views[target])
+    hidden: set[Pair] = set()
+    unresolved = {target for (_, target), why in graph.edges.items() if why is Evidence.UNRESOLVED}
+    for target in {*into_views, *unresolved}:
+        nearest = into_views.get(target) or sources[target]
+        explained, level = set[Column](), beneath(nearest)
         while level:
             explained |= level
             level = beneath(level) - explained
         # Views that seem to feed each other must not hide every way in.
-        if into_views[target] - explained:
-            hidden |= {(source, target) for source in explained & sources[target]}
+        if nearest - explained:
+            pairs = ((source, target) for source in explained & sources[target])
+            is_hop = target in into_views
+            hidden.update(p for p in pairs if is_hop or graph.edges[p] is Evidence.UNRESOLVED)
     if not hidden:
         return graph
     return replace(graph, edges={p: why for p, why in graph.edges.items() if p not in hidden})

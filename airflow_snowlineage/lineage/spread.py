@@ -104,6 +104,8 @@ class Listed:
     """Each bad table that it read, with the one that it wrote from it."""
     times: dict[Dataset, list[datetime]] = field(default_factory=dict)
     """When it wrote bad data into each table."""
+    published: set[Dataset] = field(default_factory=set)
+    """The names that it left on a bad table by a swap or a rename."""
     presumed: bool = True
     possible: bool = True
     reason: str = ""
@@ -251,6 +253,8 @@ class Spread:
             if not sources:
                 continue
             possible = all(sources.values())
+            if possible and change.name in self._start_tables and not event.task.dag_id:
+                continue  # A person who looks at the wrong numbers and then fixes their source.
             self._bad[change.name] = (
                 self._now,
                 possible and self._state_of(change.name) is not False,
@@ -259,6 +263,8 @@ class Spread:
                 listed = self.listed.setdefault(event.task, Listed(self._now))
                 listed.moves.update(((source, change.name), None) for source in sorted(sources))
                 listed.times.setdefault(change.name, []).append(self._now)
+                if change.publishes:
+                    listed.published = listed.published - {change.moved_from} | {change.name}
                 listed.presumed &= event.until is not None
                 listed.possible &= possible
 

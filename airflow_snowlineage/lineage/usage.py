@@ -29,14 +29,21 @@ class UseKind(StrEnum):
     PERSON = "person"
     TASK = "task"
     OBJECT = "dependent object"
+    SWAP = "swap"
     DBT_TEST = "dbt test"
     ROW_COUNT = "row count"
     OWN_WRITER = "own writer"
 
 
 def login_name(user: str | None, role: str | None) -> str:
+    """Name a user and a role in a sentence."""
     names = {"user": user, "role": role}
     return " with ".join(f"{noun} {name}" for noun, name in names.items() if name)
+
+
+def login_key(user: str | None, role: str | None) -> str:
+    """Name them in JSON and CSV, where programs match the value."""
+    return " as ".join(filter(None, (user, role))) if user else login_name(user, role)
 
 
 class Reader(Struct, frozen=True, cache_hash=True, gc=False):
@@ -51,7 +58,13 @@ class Reader(Struct, frozen=True, cache_hash=True, gc=False):
 
     @property
     def name(self) -> str:
-        who = f"{self.dag_id}/{self.task_id}" if self.dag_id else login_name(self.user, self.role)
+        return self._spelled(login_key)
+
+    def __str__(self) -> str:
+        return self._spelled(login_name)
+
+    def _spelled(self, login: Callable[[str, str], str]) -> str:
+        who = f"{self.dag_id}/{self.task_id}" if self.dag_id else login(self.user, self.role)
         who = who or "an unnamed user"
         return f"{self.label} ({who})" if self.label else who
 

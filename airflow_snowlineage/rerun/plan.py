@@ -61,7 +61,7 @@ class Step(Struct, kw_only=True):
         if self.dag_id is None:
             return printable(f"what wrote {', '.join(self.wrote)}")
         index = f"[{self.map_index}]" if self.map_index >= 0 else ""
-        return printable(f"{self.dag_id}/{self.task_id}{index} in {self.run_id}")
+        return printable(f'{self.dag_id}/{self.task_id}{index} in run "{self.run_id}"')
 
     @property
     def is_due(self) -> bool:

@@ -134,7 +134,7 @@ def test_every_format_names_the_tables_and_states_its_limits(ask, to, level):
         result = ask(*question, "--to", to, "--level", level)
         assert result.exit_code == 0, result.stderr
         assert "MART" in result.stdout
-        assert "Plain SELECTs are not included" in result.stdout + result.stderr
+        assert "Covers writes by" in result.stdout + result.stderr
 
 
 def test_since_lists_task_instances_in_order(ask):
@@ -142,7 +142,7 @@ def test_since_lists_task_instances_in_order(ask):
     assert result.stdout.splitlines()[:3] == [
         "3 task instances got data from DB.S.RAW.X since 2026-03-01 01:30:00 UTC. "
         "Rerun in this order:",
-        "  1. ingest/load  run ID two, 2026-03-01 02:00",
+        '  1. ingest/load  run "two", 2026-03-01 02:00',
         "       DB.S.RAW -> DB.S.STG",
     ]
     rows = rows_of(ask("downstream", "raw.x", "--since", "2026-03-01", "--to", "csv"))
@@ -152,11 +152,11 @@ def test_since_lists_task_instances_in_order(ask):
 def test_show_a_run_with_its_changes(ask):
     text = ask("show", "ingest", "two", "--changes", "--queries").stdout
     for line in (
-        "DAG ingest, run two: ready",
+        'DAG "ingest", run "two": ready',
         "  X <- DB.S.RAW.X",
         "  load, try 1: done  1 query: 1 with lineage",
         "    ingest-two-load--1-1  resolved",
-        "From one to two: 2 new edges, 1 gone.",
+        'From run "one" to run "two": 2 new edges, 1 gone.',
     ):
         assert line in text.splitlines()
 

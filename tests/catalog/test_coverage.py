@@ -81,7 +81,10 @@ def test_the_line_of_coverage_says_whose_writes_it_has(warehouse, catalog):
     assert "DAGs that you may read" in warehouse.seen_by("shop").upstream("mart").coverage.summary
     warehouse.ran(None, write("RAW.X>COPY.X", at=2))
     assert f"Covers writes, {span}" in catalog.upstream("mart").coverage.summary
-    for end, words in ((2, "covered from 2026-03-01 00:00 to 02:00 UTC"), (4, "by every writer")):
+    for end, words in (
+        (2, "covered from 2026-03-01 00:00 to 02:00 UTC"),
+        (4, "by all tasks and users"),
+    ):
         with warehouse.store.writing() as conn:
             add_span(conn, Covers.WRITES, "acme", hour(0), hour(end))
         assert words in catalog.upstream("mart").coverage.summary

@@ -331,6 +331,6 @@ def test_the_tab_says_when_a_writer_only_drops_or_empties(pipeline, other, verb,
     pipeline.poll()
     tab = TestClient(app_for(pipeline.store.url)).get("/tab/graph?dag_id=dag").json()["tab"]
     assert [message["text"] for message in tab["messages"]] == [
-        f"Task other {verb} {pipeline.database}.S.B, which clean drops or empties, and neither "
+        f'Task "other" {verb} {pipeline.database}.S.B, which "clean" drops or empties, and neither '
         f"waits for the other. The {first} came first in 1 of 1 run."
     ]

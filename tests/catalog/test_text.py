@@ -121,7 +121,7 @@ def test_reruns_pair_each_table_read_with_the_one_written_and_name_mapped_tasks(
     with warehouse.store.writing() as conn:
         conn.execute(update(attempts).values(map_name="google"))
     assert to_text(catalog.reruns("a.x", hour(0)), TextOptions()).splitlines()[1:4] == [
-        "  1. etl/t[0: google]  run ID r, 2026-03-01 01:00",
+        '  1. etl/t[0: google]  run "r", 2026-03-01 01:00',
         "       DB.S.A -> DB.S.B",
         "       DB.S.B -> DB.S.C",
     ]

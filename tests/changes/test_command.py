@@ -13,6 +13,7 @@ from markdown_it import MarkdownIt
 from msgspec.structs import replace
 
 from airflow_snowlineage import open_catalog
+from airflow_snowlineage.catalog.output.markdown import _text
 from airflow_snowlineage.jobs.publishing import Publication, publish_snapshot
 from airflow_snowlineage.sandbox import Sandbox
 from airflow_snowlineage.settings import Settings
@@ -248,6 +249,15 @@ def test_a_command_that_the_comment_advises_can_be_copied(production, tmp_path, 
     assert "`snowlineage backfill --since 34d`," in text
 
 
+def test_a_sentence_s_punctuation_stays_outside_its_code():
+    assert _text("Ask about D.S.T.X, or D.S.U.") == "Ask about `D.S.T.X`, or `D.S.U`."
+
+
+def test_a_dropped_table_is_not_counted_among_those_that_break(snapshot, files):
+    text = comment(snapshot, files("drop table archive")).stdout
+    assert text.startswith("### Used: this change breaks 1 load.\n")
+
+
 def test_the_comment_gives_the_verdict_first_and_draws_the_way(snapshot, files):
     text = comment(snapshot, files(RENAME, "call tidy()")).stdout
     assert text.startswith("### Used: this change breaks 1 table.\n")
@@ -390,7 +400,7 @@ def test_the_collector_publishes_a_snapshot_hourly_and_only_if_asked(store, tmp_
 
 def test_it_says_when_a_dropped_table_is_not_on_record(snapshot, files):
     said = comment(snapshot, files("drop table never_seen"), status=0)
-    assert "No write or read is on record of `D.S.NEVER_SEEN.`" in said.stdout
+    assert "No write or read is on record of `D.S.NEVER_SEEN`." in said.stdout
 
 
 def test_a_table_that_was_built_once_by_hand_may_be_dropped(tmp_path, files):

@@ -147,10 +147,7 @@ def test_history_is_credited_by_the_same_rules(world, pod, bring_in):
         assert (pod.attempts(), world.edges("pod")) == ([(pod.key, True)], ["A.X>B.X"])
         assert (world.edges("real"), world.progress("pod").settled) == (["A.Y>B.Y"], True)
     readers = Catalog(world.store).impact(f"{world.database}.S.C.Y").readers
-    assert sorted(each.reader.name for each in readers) == [
-        "dag/pod",
-        "user OTHER with role SYSADMIN",
-    ]
+    assert sorted(each.reader.name for each in readers) == ["OTHER as SYSADMIN", "dag/pod"]
 
 
 def test_history_that_is_stored_moves_to_its_task_once_its_user_is_trusted(world, pod, bring_in):

@@ -78,7 +78,8 @@ def test_a_changed_formula_replaces_the_old_one_which_as_of_still_shows(world):
         world.poll(hours(night))
     assert [formulas(world, "t.v", as_of=at) for at in times] == [{"x * 2"}, {"x * 3"}, {"x * 2"}]
     reply = run(world.store.url, "upstream", "t.v", "--as-of", times[1].isoformat())
-    assert "= x * 3" in reply.stdout
+    assert "T.V = x * 3\n" in reply.stdout
+    assert reply.stdout.count("x * 3") == 1
 
 
 WRITES = {

@@ -216,3 +216,12 @@ def test_a_picture_hides_what_a_chain_of_views_explains(account):
     marked = [edge for edge in graph_document(graph)["edges"] if edge.get("shortcut")]
     assert [edge["evidence"] for edge in marked] == ["proven"]
     assert to_mermaid(graph) == to_mermaid(without_shortcuts(graph))
+
+
+def test_a_picture_hides_an_unknown_route_that_a_view_explains(account):
+    views = account.views()
+    definition = views.definition(Dataset(("DB", "S", "W"))).flow
+    read = rows_of([{"write": "OUT", "columns": {"Z": "view:W.P view:OTHER.X / T.A U.A"}}])
+    graph = build_graph([definition, *(write.flow for write in writes_of(read))], "combined")
+    hidden = graph.edges.keys() - without_shortcuts(graph).edges.keys()
+    assert [(short(source), short(target)) for source, target in hidden] == [("T.A", "OUT.Z")]

@@ -133,7 +133,7 @@ def test_without_its_build_nothing_that_publishes_or_drops_is_cleared(world, api
     ran(world, build=[BUILD], drop=["drop table b"], publish=["alter table new rename to b"])
     api.unknown = {"build"} if how == "gone" else set()
     said = rerun(*["--skip", "dag/build"] * (how == "skipped"), status=1)
-    assert "Cannot rerun dag/publish in run: it is safe only together with dag/build" in said
+    assert 'Cannot rerun dag/publish in run "run": it is safe only together with dag/build' in said
     assert "Still bad: B" in said
     assert api.cleared == []
 
@@ -237,6 +237,22 @@ def test_rebuild_begins_with_the_table_s_own_build_and_publishing(world, api, re
     ran(world, report=["insert overwrite into c (x) select x from a"])
     assert "It rebuilds A." in rerun("--rebuild", status=0, since=since)
     assert tasks(api) == ["build", "publish", "report"]
+
+
+def test_rebuild_comes_before_the_readers_that_ran_earlier(world, api, rerun):
+    world.task("insert overwrite into c (x) select x from a", task="report")
+    world.task("create or replace table new as select 1 x", task="build")
+    ran(world, publish=["alter table a swap with new"])
+    rerun("--rebuild", status=0)
+    assert tasks(api) == ["build", "publish", "report"]
+
+
+def test_a_table_that_its_first_run_makes_and_swaps_is_among_those_written(world, api, rerun):
+    made = "create table if not exists live (x int)"
+    publish = ["alter table live swap with new", "drop table new"]
+    ran(world, build=[made, BUILD, *publish, "insert overwrite into c (x) select x from a"])
+    said = rerun("--allow-appends", status=0)
+    assert ("A -> LIVE" in said, "-> NEW" in said) == (True, False)
 
 
 def test_rebuild_says_so_when_no_task_has_written_the_table(world, api, rerun):

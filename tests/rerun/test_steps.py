@@ -153,7 +153,7 @@ def test_it_stops_before_a_task_whose_source_cannot_be_rerun_until_that_is_mende
     by_hand = step("by_hand", 2, 3, "B", "C")
     by_hand.state = "impossible"
     plan = plan_of(step("stage", 0, 1, "A", "B"), by_hand, step("mart", 4, 5, "C", "D"))
-    with pytest.raises(RerunStoppedError, match="d/mart in r reads C, whose writer cannot"):
+    with pytest.raises(RerunStoppedError, match='d/mart in run "r" reads C, whose writer cannot'):
         run(ScriptedAirflow(("success", 1), ("success", 2)), plan)
     assert [each.state for each in plan.steps] == ["succeeded", "impossible", "waiting"]
     with pytest.raises(InputError, match="whose writer cannot be rerun"):

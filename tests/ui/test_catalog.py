@@ -55,7 +55,7 @@ def test_the_home_leads_to_a_tables_page_and_on_to_its_graph(visit, page, accoun
     viewer = visit("explore", site=account)
     attention = card(viewer, "Needs attention")
     expect(attention.locator(".entry a")).to_have_text(["D.S.MART.EMAIL", "D.S.IDLE"])
-    expect(card(viewer, "Findings")).to_contain_text("too little past")
+    expect(card(viewer, "Unusual writes")).to_contain_text("too few writes")
     card(viewer, "Browse").get_by_role("link", name="S", exact=True).click()
     names = viewer("tbody td:first-child")
     expect(names).to_have_text(["IDLE", "MART", "OTHER", "PEOPLE", "STAFF"])

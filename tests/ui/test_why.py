@@ -85,6 +85,7 @@ def test_a_user_with_few_dags_learns_nothing_of_other_writers(morning, shop):
 
 def test_the_home_lists_causes_and_the_gauge_counts_findings(morning):
     [item] = home(morning)["findings"]["items"]
+    assert home(morning)["findings"]["count"] == 1
     assert item["detail"].startswith("It got 200 rows at")
     assert item["detail"].endswith(f"{DASHBOARD}.")
     with patch.object(metrics, "Stats") as stats:
@@ -127,6 +128,13 @@ def test_a_table_that_a_cause_reached_shows_its_own_write_and_leads_to_the_cause
     expect(card(viewer, "Likely cause")).to_contain_text("D.S.RAW got 200 rows")
 
 
+def test_a_cause_leads_to_the_reruns_since_its_time(visit, errors):
+    viewer = visit("explore", "name=mart&view=why")
+    viewer.root.get_by_role("link", name="See what to rerun").click()
+    expect(viewer("h2:visible")).to_have_text("D.S.RAW")
+    expect(viewer("tbody tr:visible").first).to_contain_text("Repeat this write by hand")
+
+
 def test_a_finding_leads_to_its_view_and_a_comment_stays_text(visit, page, errors):
     def comment(route):
         answer = route.fetch().json()
@@ -135,7 +143,7 @@ def test_a_finding_leads_to_its_view_and_a_comment_stays_text(visit, page, error
 
     page.route("**/explore/table?*", comment)
     viewer = visit("explore")
-    card(viewer, "Findings").get_by_role("link", name="D.S.RAW").click()
+    card(viewer, "Unusual writes").get_by_role("link", name="D.S.RAW").click()
     expect(card(viewer, "Likely cause")).to_contain_text("D.S.RAW got 200 rows")
     expect(viewer("[data-mark=cause] .name")).to_have_text("RAW")
     viewer.press("Overview")

@@ -18,6 +18,7 @@ from airflow_snowlineage.store.database import Store
 from airflow_snowlineage.store.reads import PackedReads, ReadDay, save_day
 from tests.catalog import warehouse
 from tests.collect.commands import run
+from tests.history.exports import json_lines
 from tests.ui.serving import app_for
 from tests.usage.rows import drop, month, read, rebuild, write
 
@@ -34,7 +35,7 @@ SHOP = (
     read("SALES.TOTAL", user="BI", ROLE_NAME="ANALYST", LABEL="Metabase dashboard 1", day=3),
     read("LOOKUP.CODE", user="ANN"),
 )
-DASHBOARD = "Metabase dashboard 1 (user BI with role ANALYST)"
+DASHBOARD = "Metabase dashboard 1 (BI as ANALYST)"
 
 
 @pytest.fixture
@@ -200,7 +201,8 @@ def test_unused(store_url, load):
     }
     text = run(store_url, "unused").stdout
     assert text.startswith("No use seen of 3 tables and 2 other columns on 32 days")
-    assert "Not judged: D.S.NEW." in text
+    assert text.count("D.S.NEW") == 1
+    assert "Too new to judge: D.S.NEW." in text
 
 
 def test_a_task_could_stop_only_if_all_that_it_writes_has_no_reader(url, load):
@@ -294,3 +296,11 @@ def test_unused_lists_exactly_what_impact_finds_no_reader_for(url, load, seed):
             for column in columns
             if not ((found := catalog.impact(column)).readers or found.possible_readers)
         }
+
+
+def test_fixing_the_source_after_looking_at_the_result_spreads_nothing(url):
+    fix = write("SOURCE", X="", day=4, user="ADMIN")
+    rows = [write("MART", X="SOURCE.X", day=2), read("MART.X", day=3, user="ADMIN"), fix]
+    run(url, "load", "-", input=json_lines(rows))
+    listed = run(url, "downstream", "source", "--since", "2026-01-01").stdout
+    assert ("SOURCE -> D.S.MART" in listed, "ADMIN" in listed) == (True, False)

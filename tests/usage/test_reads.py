@@ -105,13 +105,13 @@ def test_snowflake_and_an_export_give_the_same_sums(sandbox, url, tmp_path):
     backfill(url, sandbox, Window(began, now), now)
     labels = [*filter(None, MARKS.values()), "Tableau workbook 9c-4"]
     assert stored(url) == {
-        ("V", "X", "user BI with role ANALYST"): 2,
-        ("T", "X Y", "user BI with role ANALYST"): 2,
-        ("T", "", "user ODD with role ANALYST"): 1,
-        ("T", 'a,"b', "user ODD with role ANALYST"): 1,
-        ("U", "X", "user TEMP with role ANALYST"): 1,
-        ("T", "Y", "user TOOL with role ANALYST"): 1,
-        **{("T", "Y", f"{label} (user TOOL with role ANALYST)"): 1 for label in labels},
+        ("V", "X", "BI as ANALYST"): 2,
+        ("T", "X Y", "BI as ANALYST"): 2,
+        ("T", "", "ODD as ANALYST"): 1,
+        ("T", 'a,"b', "ODD as ANALYST"): 1,
+        ("U", "X", "TEMP as ANALYST"): 1,
+        ("T", "Y", "TOOL as ANALYST"): 1,
+        **{("T", "Y", f"{label} (TOOL as ANALYST)"): 1 for label in labels},
     }
     assert "example.com" not in json.dumps(rows, default=str)
     other = url.set(database=str(tmp_path / "other.db"))

@@ -107,7 +107,7 @@ def test_the_build_table_of_a_swap_is_used(load, catalog):
     load(*month(), FEES, rebuild("NEXT", X="FEES.RATE"), swap, read("LIVE.X", day=3))
     answer = catalog.impact("next")
     assert (answer.verdict, idle(catalog)) == ("used", set())
-    assert "dependent object" in answer.kinds
+    assert "swap" in answer.kinds
 
 
 def test_a_table_whose_schema_may_have_been_cloned_gets_no_all_clear(load, catalog):

@@ -30,7 +30,7 @@ def bad_morning(shop, url):
 def test_a_dashboard_is_a_name(bad_morning, url):
     text = run(url, "why", DASHBOARD, status=1).stdout
     assert text.startswith("Likely cause: D.S.RAW got 200 rows at 06:00")
-    assert "Written by intake/load, run 2026-03-05." in text
+    assert 'Written by intake/load, in run "2026-03-05".' in text
     assert "It then reached D.S.ORDERS (200 rows, usually 400)" in text
     assert f"{DASHBOARD}." in text
     assert "snowlineage rerun D.S.RAW --since 2026-03-05T06:00" in text

@@ -20,7 +20,7 @@ from airflow_snowlineage.catalog.answers import (
     policy_name,
     tag_text,
     tags_text,
-    task_name,
+    task_key,
     uses,
 )
 from airflow_snowlineage.formats.csv import edge_rows
@@ -102,7 +102,7 @@ def _rerun_rows(reruns: Reruns, show_indirect: bool) -> Iterator[Sequence[str]]:
 
 
 def _cells(info: EdgeInfo) -> tuple[str, ...]:
-    tasks = ", ".join(map(task_name, info.tasks))
+    tasks = ", ".join(map(task_key, info.tasks))
     return info.first_seen.isoformat(), info.last_seen.isoformat(), tasks
 
 
@@ -115,7 +115,7 @@ def _impact_rows(answer: Impact, show_indirect: bool) -> Iterator[Sequence[str]]
     filters = {(read, Column(table, WHOLE)): own for (read, table), own in answer.indirect.items()}
     for use, edges in (("feeds", answer.facts), ("filters", filters)):
         for (source, target), info in edges.items():
-            who = ", ".join(map(task_name, info.tasks))
+            who = ", ".join(map(task_key, info.tasks))
             yield use, name_of(source), name_of(target), who, "", info.last_seen.isoformat()
     for own in answer.readers:
         last = own.last_read.isoformat()
@@ -149,7 +149,7 @@ def _description_rows(answer: Description, show_indirect: bool) -> Iterator[Sequ
 def _unused_rows(answer: Unused, show_indirect: bool) -> Iterator[Sequence[str]]:
     yield "kind", "name", "written_by", "last_write", "last_read"
     for table in answer.tables:
-        who = ", ".join(task_name(own.writer) for own in table.writers)
+        who = ", ".join(task_key(own.writer) for own in table.writers)
         times = (at.isoformat() if at else "" for at in (table.writers[0].at, table.last_read))
         yield table.kind, name_of(table.dataset), who, *times
     for dataset, names in answer.columns.items():
@@ -169,7 +169,7 @@ def _sensitive_rows(answer: Sensitive, show_indirect: bool) -> Iterator[Sequence
             ", ".join(map(name_of, copy.sources)),
             tags_text(copy),
             str(copy.retired).lower(),
-            ", ".join(map(task_name, copy.writers)),
+            ", ".join(map(task_key, copy.writers)),
             copy.last_write.isoformat(),
         )
         readers = [(r.reader.name, str(r.queries), r.last_read.isoformat()) for r in copy.readers]

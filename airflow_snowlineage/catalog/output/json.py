@@ -32,7 +32,7 @@ from airflow_snowlineage.catalog.answers import (
     Writer,
     names_of,
     policy_name,
-    task_name,
+    task_key,
 )
 from airflow_snowlineage.formats.json import end_document, gone_document, graph_document
 from airflow_snowlineage.lineage.formulas import RowClause
@@ -271,7 +271,7 @@ def task_document(task: TaskUse) -> Document:
 
 
 def write_document(write: LastWrite) -> Document:
-    own = {"name": task_name(write.writer), **asdict(write.writer)}
+    own = {"name": task_key(write.writer), **asdict(write.writer)}
     return {**own, "owners": write.owners, "last_write": write.at}
 
 

@@ -56,7 +56,7 @@ def to_markdown(answer: Impact | ChangeImpact) -> str:
     labelled_first = sorted(readers, key=lambda reader: not reader.label)
     blocks += [
         _inline("Tasks", [_task(task) for task in answer.tasks]),
-        _inline("Dashboards and readers", [_code(reader.name) for reader in labelled_first]),
+        _inline("Dashboards and readers", [_code(str(reader)) for reader in labelled_first]),
         _diagram(answer),
         "**Could not be judged:**" * bool(answer.unknown),
         "\n".join(_bullets([sentence(reason) for reason in answer.unknown])),
@@ -169,7 +169,7 @@ def _location(url: str) -> Dataset:
 
 def _shape(node: _Node) -> str:
     if isinstance(node, Reader):
-        return f'(["{label(node.label or node.name)}"])'
+        return f'(["{label(node.label or str(node))}"])'
     parts = (*bucket_of(node.dataset).parts[-2:], *filter(None, [node.name]))
     return f'["{label(spell_parts(parts[-2:]))}"]'
 
@@ -189,6 +189,11 @@ def _text(sentence: str) -> str:
     command = r"`(?:snowlineage |load)[a-z0-9 -]*`[.,:;]?"
     setting = r"\[snowlineage\] \w+ = \w+"
     words = re.findall(rf"(?:{command}|{setting})(?!\S)|\S+", printable(sentence))
-    return " ".join(
-        word if is_plain(word) or re.fullmatch(command, word) else _code(word) for word in words
-    )
+
+    def marked_up(word: str) -> str:
+        if is_plain(word) or re.fullmatch(command, word):
+            return word
+        name = word[:-1] if len(word) > 1 and word[-1] in ".,:;" else word
+        return _code(name) + word[len(name) :]
+
+    return " ".join(map(marked_up, words))

@@ -259,12 +259,23 @@ def tree(
         note = ""
         if branch.edge:
             defined_by = (written_by or {}).get(branch.edge[1].dataset, ())
-            note = edge_note(facts[branch.edge], layout, defined_by, direction == "upstream")
+            info = facts[branch.edge]
+            if direction == "upstream" and info.derivation is not Derivation.COPY:
+                info = replace(info, formula=None)  # It stands beside the column that it computes.
+            note = edge_note(info, layout, defined_by, direction == "upstream")
         text = _node(graph, branch.node) + " (continued elsewhere)" * branch.repeats
+        if direction == "upstream":
+            text += _computed_as(facts[child.edge] for child in branch.children if child.edge)
         yield Line(text, note, "", margin, inherited + ("│ " if branch.children else "  "))
         for position, child in enumerate(reversed(branch.children)):
             joint, below = ("├── ", "│   ") if position else ("└── ", "    ")
             stack.append((child, inherited + joint, inherited + below))
+
+
+def _computed_as(edges: Iterable[EdgeInfo]) -> str:
+    """Each writer of a column may compute it in its own way."""
+    formulas = {own.formula: None for own in edges if own.derivation is not Derivation.COPY}
+    return ", or".join(f" = {formula}" for formula in formulas if formula)
 
 
 def _branches(index: EdgeIndex, starts: Sequence[Column]) -> list[_Branch]:
@@ -317,7 +328,7 @@ def _why(answer: Why, layout: TextOptions) -> Iterator[Section]:
         title = "Also unusual" if position and answer.name else "Likely cause"
         verb = {FindingKind.MISSING: "Last written by", FindingKind.FAILED: "The task is"}
         who = f"{verb.get(finding.kind, 'Written by')} {task_name(write.writer)}"
-        who += f", run {write.writer.run_id}." if write.writer.run_id else "."
+        who += f', in run "{write.writer.run_id}".' if write.writer.run_id else "."
         notes = [
             who,
             *["The count is the task's own. The table is the one that it wrote in its last run."]
@@ -361,9 +372,10 @@ def _reruns(reruns: Reruns, layout: TextOptions) -> Iterator[Section]:
     verdict = f"{who} got data from {what}{more}. Rerun in this order:"
     lines = [Line(verdict, style="bold")]
     for number, rerun in enumerate(reruns.tasks, start=1):
-        notes = [f"run ID {rerun.task.run_id}"] * bool(rerun.task.run_id) + [layout.time(rerun.at)]
+        notes = [f'run "{rerun.task.run_id}"'] * bool(rerun.task.run_id) + [layout.time(rerun.at)]
         notes += ["presumed from an earlier run"] * rerun.presumed
         notes += ["possible"] * rerun.possible
+        notes += [f"ran again {layout.time(rerun.ran_again_at)}"] if rerun.ran_again_at else []
         name = task_name(rerun.task) + _index(rerun.task, rerun.map_name)
         name = name if rerun.task.dag_id else f"Outside Airflow, the write by {name}"
         lines.append(Line(name, ", ".join(notes), margin=f"{number:>3}. "))
@@ -389,9 +401,8 @@ def _diff(diff: Diff, layout: TextOptions) -> Iterator[Section]:
     counts = f"{counted(len(diff.new), 'new edge')}, {len(diff.gone):,} gone"
     if diff.unconfirmed:
         counts += f", {len(diff.unconfirmed):,} not confirmed"
-    verdict = (
-        f"From {diff.before} to {diff.after}: {counts if diff.differs else 'no edge differs'}."
-    )
+    before, after = (f'run "{own}"' if diff.of_runs else own for own in (diff.before, diff.after))
+    verdict = f"From {before} to {after}: {counts if diff.differs else 'no edge differs'}."
     yield [
         Line(verdict, style="bold"),
         *(Line(_arrow(p), edge_note(info, layout), "green", "+ ") for p, info in diff.new.items()),
@@ -404,7 +415,7 @@ def _diff(diff: Diff, layout: TextOptions) -> Iterator[Section]:
 def _shown(shown: Shown, layout: TextOptions) -> Iterator[Section]:
     scope, graph = shown.scope, shown.graph
     names = zip(("DAG", "run", "task"), (scope.dag_id, scope.run_id, scope.task_id), strict=True)
-    title = ", ".join(f"{noun} {name}" for noun, name in names if name) or "Every DAG"
+    title = ", ".join(f'{noun} "{name}"' for noun, name in names if name) or "Every DAG"
     style = _STATUS_STYLES.get(shown.status, "yellow")
     yield [Line(f"{title}: {shown.status}", style=style), shown.explanation]
 
@@ -423,7 +434,7 @@ def _shown(shown: Shown, layout: TextOptions) -> Iterator[Section]:
             note = "by an earlier try" if (source, target) in shown.superseded else note
             lines.append(Line(f"{target.name or '(whole)'} <- {name_of(source)}", note, "", "  "))
         yield lines if pairs else [*lines, Line("written from no other column", margin="  ")]
-    yield titled(f"Tasks of run {shown.run_id}:", _attempts(shown, layout))
+    yield titled(f'Tasks of run "{shown.run_id}":', _attempts(shown, layout))
     if shown.changes:
         yield from _diff(shown.changes, layout)
 
@@ -509,7 +520,7 @@ def reading_line(
 ) -> Line:
     columns = listed([spell_parts((name,)) for name in reading.columns]) or "any column"
     note = f"{counted(reading.queries, 'query', 'queries')}, last {layout.time(reading.last_read)}"
-    return Line(reading.reader.name, f"{note}: {columns}" if with_columns else note, margin=margin)
+    return Line(str(reading.reader), f"{note}: {columns}" if with_columns else note, margin=margin)
 
 
 def reading_lines(readings: Sequence[Reading], layout: TextOptions) -> Iterator[Line]:
@@ -542,7 +553,7 @@ def _use_line(use: WriteUse, layout: TextOptions) -> Line:
     note = f"last {layout.time(use.last_use)}"
     if use.ran_without_at:
         note += f"; it has since run without it, last {layout.time(use.ran_without_at)}"
-    return Line(f"{use.by.name} {use.deed} {name_of(use.target)}", note)
+    return Line(f"{use.by} {use.deed} {name_of(use.target)}", note)
 
 
 def task_line(task: TaskUse) -> Line:
@@ -595,7 +606,7 @@ def _impact(answer: Impact, layout: TextOptions) -> Iterator[Section]:
         ),
     )
     yield from (filtering, feeds) if only_filtered_by(answer.trace) else (feeds, filtering)
-    yield titled("Used by writes that left no edge:", (_use_line(u, layout) for u in answer.uses))
+    yield titled("Also used by these writes:", (_use_line(u, layout) for u in answer.uses))
     yield titled("Readers:", reading_lines(answer.readers, layout))
     unread = set(answer.possible_tables) - {own.dataset for own in answer.possible_readers}
     yield titled(
@@ -631,7 +642,7 @@ def _description(answer: Description, layout: TextOptions) -> Iterator[Section]:
             column.name in answer.former_columns and "left out of the last rebuild",
             column.type,
             _formula(column.formula, column.derivation),
-            answer.readers and counted(column.queries, "query", "queries"),
+            answer.readers and counted(column.queries, "SELECT"),
             *(tag_text(tag) for tag in column.tags if tag not in answer.tags),
             column.masking_policy and f"masked by {policy_name(column)}",
         ]

@@ -45,7 +45,7 @@ export function homePage(address, home) {
     browse,
     card("Needs attention", null, home.is_stale && banner(stale), checks ?? missing, asOf),
     card(
-      "Findings",
+      "Unusual writes",
       home.findings?.count || null,
       home.findings ? findingList(address, home.findings) : note("Not known yet."),
       asOf?.cloneNode(true),
@@ -91,7 +91,7 @@ function findingList(address, findings) {
     items.map((item) => itemLine(address, item, "why")),
     !count && !unknown.length && note("Nothing unusual seen."),
     unknown.map((sentence) => note(sentence)),
-    count > items.length && wholeListLink(address, findings, "Show all likely causes"),
+    count > items.length && wholeListLink(address, findings, `Show all ${count}`),
     count > 0 && commandNote(command),
   ];
 }
@@ -122,7 +122,7 @@ export function listPage(address, { findings, checks = [], at }) {
   const view = check === findings ? "why" : "overview";
   const cellsOf = (item) => [itemLink(address, item, view), legible(item.detail ?? "")];
   const draw = (kept) => pagedTable(["Name", "What was found"], kept, cellsOf);
-  const isCut = check !== findings && count > items.length;
+  const isCut = count > items.length;
   return html(
     "div",
     { class: "catalog" },

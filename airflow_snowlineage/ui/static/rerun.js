@@ -138,7 +138,9 @@ function marksOf(task) {
     ...(presumed
       ? [mark("presumed", "Its lineage is pending or incomplete, so an earlier run was used.")]
       : []),
-    ...(possible ? [mark("possible", "The data may have come through a task's process.")] : []),
+    ...(possible
+      ? [mark("possible", "It may have loaded bad rows that were selected or staged before.")]
+      : []),
     ...(reason ? [mark("must run too", breakable(legible(reason)))] : []),
   ];
 }
@@ -158,7 +160,7 @@ function commandCard(reruns, start, since) {
     null,
     refusal(
       "appends",
-      "could add rows a second time. Nothing is cleared until you delete the bad rows and add",
+      "could add rows a second time. Delete the bad rows, or check that the SQL is safe to repeat, and add",
       "--allow-appends",
     ),
     refusal(

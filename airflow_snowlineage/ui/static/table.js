@@ -361,7 +361,7 @@ function rowsCard(latestFirst, whyLink) {
     `The last write: ${amount(writes.at(-1))}.`,
     known.some(({ usual }) => usual) && "The usual range is shaded.",
     unusual && `${counted(unusual, "write is", "writes are")} outside it, in red.`,
-    known.length < writes.length && "Dashed writes were not counted.",
+    known.length < writes.length && "A dashed bar is a write whose row count is not known.",
   ]
     .filter(Boolean)
     .join(" ");

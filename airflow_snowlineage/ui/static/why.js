@@ -72,9 +72,10 @@ export class WhyPage {
     if (!this.element.hidden) this.#draw?.();
   }
 
-  #cause(title, { kind, text, write, follows, dashboards, fix }, account) {
+  #cause(title, { kind, table, at, text, write, follows, dashboards, fix }, account) {
     const { writer } = write;
     const [advice, command] = fix.split(/(snowlineage rerun .*)/s);
+    const rerun = { ...overviewOf(table, account), view: "rerun", since: at.slice(0, 16) };
     const effect = ({ table, text }) =>
       html(
         "li",
@@ -102,6 +103,7 @@ export class WhyPage {
       reached.length > 0 && [html("p", {}, "It then reached:"), html("ul", {}, reached)],
       html("p", {}, legible(advice)),
       command && commandLine(command),
+      html("p", {}, placeLink(this.address, rerun, "See what to rerun")),
     );
   }
 

@@ -1,6 +1,6 @@
 // A picture as CSV and as JSON, in the shapes that the command prints.
 
-import { sideOf, writerName } from "./facts.js";
+import { sideOf } from "./facts.js";
 import { carriesData, isTable } from "./graph.js";
 
 const END_CELLS = ["database", "schema", "object", "column", "kind"];
@@ -20,7 +20,7 @@ export function asCsv({ edges }, lit) {
       {
         first_seen: ({ facts }) => time(facts?.first_seen),
         last_seen: ({ facts }) => time(facts?.last_seen),
-        tasks: ({ facts }) => facts?.tasks.map((task) => writerName(task, "/")).join(", "),
+        tasks: ({ facts }) => facts?.tasks.map(taskKey).join(", "),
       },
     ],
     [(edge) => edge.change, { change: (edge) => edge.change, reason: (e) => e.facts?.reason }],
@@ -47,6 +47,12 @@ export function asCsv({ edges }, lit) {
     ...more.map(([, cellOf]) => cellOf(edge) ?? ""),
   ]);
   return [header, ...rows].map((row) => `${row.map(csvCell).join(",")}\r\n`).join("");
+}
+
+/** As `task_key` spells it. */
+function taskKey({ dag_id, task_id, user, role, label }) {
+  const login = user ? user + (role ? ` as ${role}` : "") : "outside Airflow";
+  return (dag_id ? `${dag_id}/${task_id}` : login) + (label ? ` (${label})` : "");
 }
 
 /** @param {GraphNode} node */

@@ -32,6 +32,11 @@ export const SOURCES = {
 };
 export const FILTERS = "Also shows columns that were only used to filter or join.";
 const WORDS = { indirect: "filter or join", doubtful: "in doubt", superseded: "earlier try" };
+const LINE_WORDS = {
+  recorded: "from Snowflake's record",
+  parsed: "from a view's SQL",
+  unresolved: "route unknown",
+};
 
 /**
  * The names under which an edge is styled and explained.
@@ -83,7 +88,7 @@ export function meaningOf(edge) {
 export function legendEntries(edges, lit) {
   /** @type {Set<string>} */
   const drawn = new Set(edges.flatMap((edge) => (edge.absent ? edge.change : traitsOf(edge))));
-  const words = { ...WORDS, recorded: drawn.has("proven") ? "recorded or proven" : "recorded" };
+  const words = { ...WORDS, ...LINE_WORDS };
   if (drawn.delete("proven")) drawn.add("recorded");
   for (const edge of edges) drawn.add(sideOf(edge, lit));
   return Object.keys({ ...MEANINGS, ...SIDES })
@@ -146,10 +151,10 @@ export function formulaOf({ formula, derivation } = {}) {
 }
 
 /** An Airflow task, or else a Snowflake user and role. Either may have a label. */
-export function writerName({ dag_id, task_id, user, role, label }, between = " › ") {
+export function writerName({ dag_id, task_id, user, role, label }) {
   const names = [user && `user ${user}`, role && `role ${role}`].filter(Boolean);
   const login = names.join(" with ") || "outside Airflow";
-  return (dag_id ? dag_id + between + task_id : login) + (label ? ` (${label})` : "");
+  return (dag_id ? `${dag_id} › ${task_id}` : login) + (label ? ` (${label})` : "");
 }
 
 /**
