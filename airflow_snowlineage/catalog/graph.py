@@ -102,6 +102,7 @@ class VisibleGraph:
         self._by_target: dict[int, list[WriteSummary]] = {}
         self._flows: dict[int, tuple[str, Flow]] = {}
         self._by_link: dict[int, dict[tuple[int, int], list[_Edge]]] = {}
+        self._columns_found: dict[str, dict[str, set[int]]] = {}
         self._retired_at: dict[tuple[int, datetime], datetime] = {}
 
     def at(self, as_of: datetime) -> VisibleGraph:
@@ -385,10 +386,14 @@ class VisibleGraph:
         return [own for own in found if own.id in ids]
 
     def _find_columns(self, text: str, at_end: bool) -> Iterator[Match]:
-        found = find_columns(self.conn, text)
-        order = {name: word_first(name, text) for name in {name for _, name in found}}
-        wanted = (own for own in found if not at_end or order[own[1]][2].endswith(text.upper()))
-        for some in batches(sorted(wanted, key=lambda own: (order[own[1]], own[0])), 200):
+        if text not in self._columns_found:  # One search asks several times.
+            self._columns_found[text] = find_columns(self.conn, text)
+        found = self._columns_found[text]
+        order = sorted((word_first(name, text), name) for name in found)
+        names = (
+            name for (*_, folded), name in order if not at_end or folded.endswith(text.upper())
+        )
+        for some in batches(((id_, name) for name in names for id_ in sorted(found[name])), 200):
             ids = {id_ for id_, _ in some}
             visible = columns_in_graph(self.conn, ids - self.work_tables(ids), self.visible)
             named = read_datasets(self.conn, ids)

@@ -87,13 +87,18 @@ def columns_in_graph(
     return found
 
 
-def find_columns(conn: Connection, text: str) -> set[tuple[int, str]]:
-    """Return each column with the text in its name after its dataset's ID, whoever may see it."""
+def find_columns(conn: Connection, text: str) -> dict[str, set[int]]:
+    """Return each column name that holds the text, with its datasets' IDs, whoever may see it."""
     wanted = fold(text)
-    find = select(links.c.source_id, links.c.column_names).distinct()
-    rows = conn.execute(find.where(contains(conn, links.c.search, wanted)))
+    find = select(links.c.source_id, links.c.column_names)
+    by_list, found = defaultdict(set), defaultdict[str, set[int]](set)
+    for id_, names in conn.execute(find.where(contains(conn, links.c.search, wanted))).all():
+        by_list[names].add(id_)
     has_it = cache(lambda name: name and wanted in fold(name))
-    return {(id_, name) for id_, names in rows for name in _decode_names(names) if has_it(name)}
+    for names, ids in by_list.items():
+        for name in filter(has_it, _decode_names(names)):
+            found[name] |= ids
+    return found
 
 
 @cache

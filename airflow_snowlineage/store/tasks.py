@@ -387,21 +387,22 @@ def _merge_attempt(conn: Connection, report: Report, *, by_tag: bool = False) ->
     gaps = {gap for gap in (known.gap, report.gap) if gap != NEVER_CLOSED}
     # Each process of a task that defers or reschedules opens the attempt and closes it again.
     opened_at = max(known.opened_at, report.started_at)
-    closings = [at for at in (known.closed_at, report.closed_at) if at and at >= opened_at]
+    closings = {own.closed_at: own.stopped_as for own in (known, report)}
     if known.by_tag and not by_tag:  # The task knows better than its tags whether it has ended.
-        opened_at, closings = report.started_at, list(filter(None, [report.closed_at]))
+        opened_at, closings = report.started_at, {report.closed_at: report.stopped_as}
+    closed_at = max((at for at in closings if at and at >= opened_at), default=None)
     values = {
         "started_at": min(known.started_at, report.started_at),
         "opened_at": opened_at,
         "active_at": max(known.active_at, *times),
-        "closed_at": max(closings, default=None),
+        "closed_at": closed_at,
         "gap": max(gaps, default=""),
         "tag": known.tag or report.tag,
         "by_tag": known.by_tag and by_tag,
         "parent": known.parent or values["parent"],
         "dag_run": known.dag_run or values["dag_run"],
         "map_name": report.map_name or known.map_name,
-        "stopped_as": report.stopped_as or known.stopped_as,
+        "stopped_as": closed_at and closings[closed_at],
         "abandoned_at": None,
         "settled_at": None,
     }

@@ -77,3 +77,10 @@ def test_the_store_alone_knows_that_a_task_raised_between_statements(warehouse, 
     assert (diff.gone, [each.reason for each in diff.unconfirmed.values()]) == ({}, [why])
     changes = warehouse.catalog.show(Scope("d", "three"), changes=True).changes
     assert (changes.before, changes.differs) == ("one", False)
+
+
+def test_a_run_that_takes_a_failed_run_s_id_has_not_failed(warehouse):
+    warehouse.ran("d/t", replace("A.X>T.X", at=1), run="one")
+    warehouse.ran("d/t", run="same", at=2, stopped_as="failed")
+    warehouse.ran("d/t", replace("B.X>T.X", at=3), run="same")
+    assert arrows(warehouse.catalog.diff(dag_id="d").gone) == {"A.X>T.X"}

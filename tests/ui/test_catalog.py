@@ -48,7 +48,7 @@ def account(tmp_path_factory):
 
 
 def card(viewer, title):
-    return viewer(".sheet-card").filter(has=viewer("h3").filter(has_text=title))
+    return viewer(".sheet-card:visible").filter(has=viewer("h3").filter(has_text=title))
 
 
 def test_the_home_leads_to_a_tables_page_and_on_to_its_graph(visit, page, account, errors):
@@ -165,9 +165,9 @@ def test_a_reader_far_along_a_path_can_be_selected_and_survives_a_reload(
     run(store.url, "load", "-", "--account", "sandbox", input=json_lines(rows))
     viewer = visit("explore", "name=d.s.a", site)
     viewer.row("D.S.A/X").click()
-    viewer.row("reader:BI").click()
+    viewer(".surface [data-kind=reader] .header").click()
     for _ in range(2):
-        expect(viewer.loaded()(".panel h2")).to_have_text("BI")
+        expect(viewer.loaded()(".panel h2")).to_have_text("user BI")
         expect(viewer.row("D.S.C/X")).to_be_visible()
         page.reload()
 
@@ -175,10 +175,7 @@ def test_a_reader_far_along_a_path_can_be_selected_and_survives_a_reload(
 def test_a_dashboard_is_drawn_under_its_own_name(visit, page, account, errors):
     def label(route):
         answer = route.fetch().json()
-        answer["readers"][0] |= {
-            "label": "Metabase (12)",
-            "name": "Metabase (12) (user BI with role READER)",
-        }
+        answer["readers"][0] |= {"label": "Metabase (12)", "user": "BI", "role": "READER"}
         route.fulfill(json=answer)
 
     page.route("**/explore/verdict?*", label)
@@ -192,7 +189,7 @@ def test_a_selected_column_says_whether_it_is_used_and_shows_its_readers(visit, 
     viewer = visit("explore", "name=mart", site=account)
     viewer.row("D.S.PEOPLE/EMAIL").click()
     expect(viewer(".panel .verdict > b")).to_have_text("It is in use")
-    expect(viewer(".surface [data-kind=reader][data-lit] .name")).to_have_text("<b>BI")
+    expect(viewer(".surface [data-kind=reader][data-lit] .name")).to_have_text("user <b>BI")
     viewer.press("Only this path")
     assert [own["user"] for own in json.loads(viewer.download("JSON"))["readers"]] == ["<b>BI"]
     viewer.press("Only this path")

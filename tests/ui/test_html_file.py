@@ -144,6 +144,8 @@ def test_carried_and_doubtful_edges_and_dropped_tables_explain_themselves(open_f
     expect(viewer(".dropped .kind")).to_have_text("DROPPED TABLE")
     for words in ("came through SHOP.STAGING.SALES", "may be false: its table was cloned"):
         expect(viewer(".panel")).to_contain_text(words)
+    for edge in document["edges"]:
+        edge["selected_path"] = "upstream"
     assert json.loads(viewer.download("JSON")) == document
     assert "|in#32;doubt|" in viewer.download("Mermaid")
 

@@ -79,7 +79,7 @@ def test_the_text_leads_with_the_verdict_and_says_what_it_rests_on(url, load):
     assert used.startswith(
         "Used: a change to D.S.RAW.CENTS, D.S.SALES.ID reaches 2 tables, 1 reader.\n"
     )
-    assert f"    {DASHBOARD}  2 queries, last 2026-03-03" in used
+    assert "Metabase dashboard 1 (user BI with role ANALYST)  2 queries, last 2026-03-03" in used
     clear = run(url, "impact", "sales.id").stdout
     assert clear.startswith("No use seen of D.S.SALES.ID on 32 days (2026-03-01 to 2026-04-01, ")
     assert "from a loaded file" in clear

@@ -157,6 +157,11 @@ export function writerName({ dag_id, task_id, user, role, label }) {
   return (dag_id ? `${dag_id} › ${task_id}` : login) + (label ? ` (${label})` : "");
 }
 
+/** A reader goes by its label first, if it has one. */
+export function readerName({ label, ...who }) {
+  return label ? `${label} (${writerName(who)})` : writerName(who);
+}
+
 /**
  * Who wrote an edge. A task is linked where `taskUrl` is given.
  * @param {GraphEdge} edge

@@ -1,6 +1,6 @@
 // A graph document as linked tables, columns and edges, and walks over it. No DOM here.
 
-import { writerName } from "./facts.js";
+import { readerName } from "./facts.js";
 import { spell, toRef } from "./names.js";
 
 /** @type {Direction[]} */
@@ -65,11 +65,7 @@ export class Graph {
       const table = tables.get(reading.dataset);
       if (!table) continue;
       const read = table.columns.filter((column) => reading.columns.includes(column.label));
-      const target = {
-        name: [reading.dag_id ? reading.name : writerName(reading)],
-        space: "reader",
-        column: null,
-      };
+      const target = { name: [readerName(reading)], space: "reader", column: null };
       for (const { end } of read.length ? read : [table]) {
         const edge = this.#addEdge({ source: end, target, evidence: "read" });
         if (!edge) continue;
