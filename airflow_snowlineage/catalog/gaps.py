@@ -77,8 +77,8 @@ _SENTENCES = {
     GapKind.UNRECORDED: "Snowflake does not record every read of {names}. Check those by hand.",
     GapKind.LEFT_OUT: "include_objects or exclude_objects left out {names}. Change that, and then "
     "load a new export or run `snowlineage backfill --since 90d --restart`.",
-    GapKind.YOUNG: "Too new to judge: {names}. No use can be ruled out until it has existed for "
-    f"{DAYS_NEEDED} whole days. If it has for fewer, but at least one, --days accepts that many.",
+    GapKind.YOUNG: "Too new to judge: {names}. An all-clear needs a name to have existed for "
+    f"{DAYS_NEEDED} whole days. Ask again later, or give --days its age in whole days.",
 }
 
 

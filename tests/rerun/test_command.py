@@ -243,7 +243,7 @@ def test_rebuild_comes_before_the_readers_that_ran_earlier(world, api, rerun):
     world.task("insert overwrite into c (x) select x from a", task="report")
     world.task("create or replace table new as select 1 x", task="build")
     ran(world, publish=["alter table a swap with new"])
-    rerun("--rebuild", status=0)
+    assert rerun("--rebuild", status=0).startswith("1 task instance got data from A ")
     assert tasks(api) == ["build", "publish", "report"]
 
 

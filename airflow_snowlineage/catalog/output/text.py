@@ -363,13 +363,13 @@ def _reruns(reruns: Reruns, layout: TextOptions) -> Iterator[Section]:
     if not reruns.tasks:
         yield [Line(f"No task is known to have read {what}.", style="bold")]
         return
-    readers = [rerun for rerun in reruns.tasks if rerun.moves]
+    readers = [rerun for rerun in reruns.tasks if not rerun.reason]
     writers = {rerun.task for rerun in readers}
     kinds = Counter("task instance" if own.dag_id else "outside writer" for own in writers)
     who = " and ".join(counted(kinds[kind], kind) for kind in sorted(kinds, reverse=True))
     others = len(reruns.tasks) - len(readers)
-    more = f", and {others:,} more must run with them" if others else ""
-    verdict = f"{who} got data from {what}{more}. Rerun in this order:"
+    more = f", and {others:,} more must run with them" if others and readers else ""
+    verdict = f"{who or 'No task instance'} got data from {what}{more}. Rerun in this order:"
     lines = [Line(verdict, style="bold")]
     for number, rerun in enumerate(reruns.tasks, start=1):
         notes = [f'run "{rerun.task.run_id}"'] * bool(rerun.task.run_id) + [layout.time(rerun.at)]
