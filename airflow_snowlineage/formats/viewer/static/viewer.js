@@ -167,7 +167,7 @@ export class Viewer {
   #lostSelection() {
     const node = this.#lastSelected;
     if (!this.#picture || this.#state.selected) return null;
-    if (node?.ref !== this.page.address.get("select")) return null;
+    if (!node || node.ref !== this.page.address.get("select")) return null;
     const isLeftOut = this.graph.answer.sources === "base" && node.table.kind === "view";
     const why = isLeftOut ? " Base leaves out views: choose Combined to see it." : "";
     return { tone: "info", text: `${legible(spell(node.end))} is not in this graph.${why}` };
