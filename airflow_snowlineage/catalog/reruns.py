@@ -308,18 +308,16 @@ class _History:
     def _presume(self) -> Iterator[Event]:
         """Take each unfinished attempt to do what its task did in its last whole run."""
         conn = self._view.conn
-
-        @cache
-        def script(dag_id: str, task_id: str, map_index: int) -> list[Event]:
-            known = last_whole_attempt(conn, dag_id, task_id, map_index)
-            if known is None:
-                self.strangers.add((dag_id, task_id))
-                return []
-            return list(self._events(statements.statements_of_attempts(conn, [known])))
-
+        instances = {(own.dag_id, own.task_id, own.map_index) for own in self.unfinished}
+        models = {own: last_whole_attempt(conn, *own) for own in instances}
+        self.strangers.update(own[:2] for own, id_ in models.items() if id_ is None)
+        stored = statements_of_attempts(conn, set(filter(None, models.values())))
+        scripts: dict[int | None, list[Event]] = defaultdict(list)
+        for event in self._events(stored):
+            scripts[event.attempt_id].append(event)
         for own in self.unfinished:
             task = model.Writer(own.dag_id, own.task_id, own.run_id, own.map_index)
-            for event in script(own.dag_id, own.task_id, own.map_index):
+            for event in scripts[models[own.dag_id, own.task_id, own.map_index]]:
                 self.hidden[task] = self.hidden[event.task]
                 yield replace_fields(
                     event, at=own.started_at, until=_end_of(own), task=task, attempt_id=own.id

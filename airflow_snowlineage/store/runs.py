@@ -313,21 +313,29 @@ def last_attempt_that_wrote(conn: Connection, attempt: Attempt) -> int | None:
 
 def last_whole_attempt(conn: Connection, dag_id: str, task_id: str, map_index: int) -> int | None:
     """Return the ID of the attempt that best shows what a new one of the task does."""
+    task = {"dag_id": dag_id, "task_id": task_id, "map_index": map_index}
+    found: int | None = conn.scalar(_last_whole_attempt(), task)
+    return found
+
+
+@cache
+def _last_whole_attempt() -> Select[Any]:
+    """Built once, since a rerun asks about every task that is pending."""
     own = queries.c.attempt_id == attempts.c.id
     has_failed = exists().where(own, queries.c.state == QueryState.FAILED)
     has_written = exists().where(own, queries.c.state == QueryState.RESOLVED)
-    find = (
+    return (
         select(attempts.c.id)
-        .filter_by(dag_id=dag_id, task_id=task_id)
+        .filter_by(dag_id=bindparam("dag_id"), task_id=bindparam("task_id"))
         .where(~_IS_WAITING, _GAP == "")
         .order_by(
-            attempts.c.map_index != map_index,
+            attempts.c.map_index != bindparam("map_index"),
             ~has_written,
             has_failed | attempts.c.stopped_as.is_not(None),
             attempts.c.started_at.desc(),
         )
+        .limit(1)
     )
-    return conn.scalar(find.limit(1))
 
 
 def _tasks(accounts: Collection[str] | None, since: datetime) -> Select[Any]:
