@@ -789,7 +789,9 @@ class ChangeImpact(Struct, frozen=True):
 
 
 def uses(
-    removed: Removed, shown: Callable[[Dataset], Dataset] = lambda own: own
+    removed: Removed,
+    shown: Callable[[Dataset], Dataset] = lambda own: own,
+    spell: Callable[[Reader], str] = str,
 ) -> Iterator[tuple[str, str, str]]:
     """Each use of a removal, as a sentence in three parts. The first and last are names."""
     for each in removed.breaks:
@@ -799,9 +801,9 @@ def uses(
             goal = "" if is_own else name
             yield str(each.place), "still names it" + " to make" * bool(goal), goal
         elif each.writer and is_own:
-            yield each.writer.name, "still writes it", ""
+            yield spell(each.writer), "still writes it", ""
         elif each.writer:
-            yield each.writer.name, "uses it to write", name
+            yield spell(each.writer), "uses it to write", name
         else:
             yield name, "uses it in its definition", ""
     for own in removed.readers:
@@ -809,7 +811,7 @@ def uses(
         use = f"read it in {queries}, last on {own.day}"
         if not own.columns and removed.removal.column.name != WHOLE:
             use = f"may have {use}, since Snowflake names no column for them"
-        yield str(own.reader), use, ""
+        yield spell(own.reader), use, ""
 
 
 def names_of(datasets: Iterable[Dataset]) -> list[str]:

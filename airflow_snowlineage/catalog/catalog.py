@@ -261,6 +261,9 @@ class Catalog:
             if not dbt:
                 scripts, olds = read_scripts(paths, former)
                 change = of_scripts(scripts, warehouse, olds if base else None, variables or {})
+                change = replace(
+                    change, new_files=tuple(n for n in scripts if base and n not in olds)
+                )
             else:
                 change = Project(Path(dbt), former).change(warehouse, production.builders())
             return change_impact(production, change, days, limit, self._settings)

@@ -342,6 +342,10 @@ def change_impact(
         *[NOT_COMPARED] * (not change.was_compared),
         *[NOT_RECORDED] * (verdict is Verdict.NO_USE_SEEN and bool(removed)),
     ]
+    if change.new_files:
+        notices.append(
+            f"Taken as new, since --base has no file at the same path: {listed(change.new_files)}."
+        )
     if strangers := {each.column.dataset for each in found.removals} - production.schemas.keys():
         notices.append(f"No write or read is on record of {listed(names_of(sorted(strangers)))}.")
     around = production.ids({each.column.dataset for each in found.removals} | set(broken))
@@ -541,16 +545,17 @@ def _summary(
         names = dict.fromkeys(name_of(own.alteration.column) for own in altered if not own.is_clear)
         return f"Values change: nothing fails, but this change alters {listed(list(names))}."
     if verdict is Verdict.NO_USE_SEEN and not (removed or altered):
-        nothing = "and alters nothing" if was_compared else "nothing. Its values were not compared"
-        return f"No use seen that this change would break: it removes {nothing}."
+        what = "removes or alters" if was_compared else "removes"
+        return f"No use seen: nothing breaks, since this change {what} no table or column."
     if verdict is Verdict.NO_USE_SEEN:
         return f"No use seen of what this change {'removes' if removed else 'alters'}, on {days}."
     spoilt = [own for own in altered if own.alteration.breaks]
     breaks = [each for one in removed for each in one.breaks]
-    dropped = {one.removal.column.dataset for one in removed if one.removal.column.name == WHOLE}
-    broken = {each.dataset for each in breaks if each.dataset}
-    counts = Counter(sorted(kinds.get(each, "table") for each in broken - dropped))
-    counts["load"] = len(broken & dropped)  # Something still writes a table that is dropped.
+    # What still writes a removed column or table is a load that fails. Its table is not broken.
+    loads = [own for own in breaks if own.writer and own.dataset == own.removal.column.dataset]
+    broken = {own.dataset for own in breaks if own not in loads}
+    counts = Counter(sorted(kinds.get(each, "table") for each in broken if each))
+    counts["load"] = len({own.writer for own in loads})
     counts.update(kinds.get(d, "table") for d in {c.dataset for one in spoilt for c in one.tables})
     counts["statement"] = len(failing)
     readings = (*(one.readers for one in removed), *(one.readers for one in spoilt))

@@ -94,7 +94,7 @@ class TableCheck:
             is_new = self._by_writer[run.who][0].began > run.began - DAY / 2
             if self.regular and is_new and run.who not in self.regular:
                 rows = "" if run.shown().rows is None else f" ({counted(run.rows or 0, 'row')})"
-                stranger = f"{run.who.name}, who does not usually write it"
+                stranger = f"{run.who}, who does not usually write it"
                 text = f"was written at {self._time(run.began)}{rows} by {stranger}"
                 yield self._finding(FindingKind.UNUSUAL_WRITER, run.began, text, run.shown())
         for who, runs in self.regular.items():

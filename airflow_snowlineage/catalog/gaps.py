@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from datetime import UTC, date, datetime, time, timedelta
 
 from airflow_snowlineage.catalog.graph import VisibleGraph, survives
-from airflow_snowlineage.catalog.record import DAYS_NEEDED, OLDEST, Record
+from airflow_snowlineage.catalog.record import OLDEST, Record
 from airflow_snowlineage.catalog.words import counted, listed
 from airflow_snowlineage.lineage.accesses import How, Seen
 from airflow_snowlineage.lineage.graph import Ends
@@ -77,8 +77,8 @@ _SENTENCES = {
     GapKind.UNRECORDED: "Snowflake does not record every read of {names}. Check those by hand.",
     GapKind.LEFT_OUT: "include_objects or exclude_objects left out {names}. Change that, and then "
     "load a new export or run `snowlineage backfill --since 90d --restart`.",
-    GapKind.YOUNG: "Too new to judge: {names}. An all-clear needs a name to have existed for "
-    f"{DAYS_NEEDED} whole days. Ask again later, or give --days its age in whole days.",
+    GapKind.YOUNG: "Too new to judge: {names}. A job that runs once a month may not have had its "
+    "turn yet. Ask again later.",
 }
 
 

@@ -102,7 +102,7 @@ def impact(
     verdict = Verdict.USED if is_used else Verdict.UNKNOWN if unknown else Verdict.NO_USE_SEEN
     notices = [NOT_RECORDED] * (verdict is Verdict.NO_USE_SEEN)
     trace = replace(trace, coverage=with_readers(trace.coverage, record.days, *notices))
-    written_with = ((_as_writer(use.by), use.target) for use in uses)
+    written_with = ((_as_writer(own.by), own.source if own.swaps else own.target) for own in uses)
     tasks = make_tasks(view, (*_writes(trace, dependents), *written_with), readers)
     own = {dataset_id(start.account, start.column.dataset) for start in starts}
     writes = view.current_writes(own).values()
@@ -226,9 +226,9 @@ def _writes(trace: Trace, dependents: set[Dataset]) -> Iterator[tuple[Writer, Da
 def _summary(
     verdict: Verdict,
     trace: Trace,
-    dependents: Iterable[Dataset],
-    readers: Iterable[Reading],
-    uses: Iterable[WriteUse],
+    dependents: Collection[Dataset],
+    readers: Collection[Reading],
+    uses: Collection[WriteUse],
     tasks: Sequence[TaskUse],
     days: Days,
 ) -> str:
@@ -237,6 +237,9 @@ def _summary(
         return f"No use seen of {name} on {days}."
     if verdict is Verdict.UNKNOWN:
         return f"Unknown: no use of {name} was seen, but one could have been missed."
+    if uses and all(use.swaps for use in uses) and not (dependents or readers):
+        who = listed(sorted({str(use.by) for use in uses}))
+        return f"Used: {name} is swapped with another table by {who}, which would fail without it."
     counts = Counter(sorted(trace.graph.kinds[dataset] for dataset in dependents))
     counts.update(
         writer=len({use.by for use in uses if not use.by.dag_id}),

@@ -247,7 +247,7 @@ def _doubts_from_shifts(
                 shift.text == GAINS_A_COLUMN or dataset not in write.stars
             ):
                 continue
-            who = write.writer.name if write.writer else spell(write.target)
+            who = str(write.writer) if write.writer else spell(write.target)
             if write.target == dataset and write.writer and len(write.columns) >= len(every):
                 risk = "writes every column, which breaks if it does not list them"
             elif (

@@ -88,6 +88,8 @@ class Change(Struct, frozen=True):
     """The tables that it replaces with new ones, which it did not do before."""
     deleted_tasks: Mapping[tuple[str, str], Place] = {}
     """By DAG and task ID."""
+    new_files: tuple[str, ...] = ()
+    """Those that the base checkout lacks."""
     unchanged: frozenset[Dataset] = frozenset()
     """Those whose SQL it holds, and is known not to alter."""
     was_compared: bool = False

@@ -548,7 +548,7 @@ class Replay:
         self._note_use(target, reading.tables, missing | unlisted)
         if missing and len(self._still_used) == known:
             names = ", ".join(spell_parts((name,)) for name in sorted(missing))
-            self._doubt(f"it reads {names}, which none of its tables is known to have.")
+            self._doubt(f"{names} was not found among the columns of the tables that it reads.")
         elif reading.doubt and not (missing or reading.fault):
             self._doubt(f"{reading.doubt}.")
         for table in sorted(reading.tables - self._tables.keys() - self._temporary.keys()):

@@ -258,6 +258,14 @@ def test_a_dropped_table_is_not_counted_among_those_that_break(snapshot, files):
     assert text.startswith("### Used: this change breaks 1 load.\n")
 
 
+def test_a_file_that_the_base_lacks_is_said_to_be_taken_as_new(snapshot, files):
+    arguments = files(REPORT, LOAD)
+    Path("base").mkdir()
+    Path("base/0.sql").write_text(REPORT)
+    notices = impact(snapshot, "--base", "base", *arguments)["coverage"]["notices"]
+    assert "Taken as new, since --base has no file at the same path: 1.sql." in notices
+
+
 def test_the_comment_gives_the_verdict_first_and_draws_the_way(snapshot, files):
     text = comment(snapshot, files(RENAME, "call tidy()")).stdout
     assert text.startswith("### Used: this change breaks 1 table.\n")

@@ -110,6 +110,14 @@ def test_the_build_table_of_a_swap_is_used(load, catalog):
     assert "swap" in answer.kinds
 
 
+def test_a_table_that_is_only_swapped_says_who_swaps_it(load, catalog):
+    swap = alter("NEXT", day=2, swapTargetName={"value": "D.S.LIVE"})
+    load(*month(), FEES, rebuild("NEXT", X="FEES.RATE"), swap)
+    assert catalog.impact("live").summary.startswith(
+        "Used: D.S.LIVE is swapped with another table by"
+    )
+
+
 def test_a_table_whose_schema_may_have_been_cloned_gets_no_all_clear(load, catalog):
     schema = {"objectDomain": "Schema", "objectName": "D.TWIN", "operationType": "CREATE"}
     in_twin = json.loads(json.dumps(read("FEES.RATE", day=3)).replace("D.S.", "D.TWIN."))

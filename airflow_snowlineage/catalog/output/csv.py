@@ -181,6 +181,6 @@ def _change_rows(answer: ChangeImpact, show_indirect: bool) -> Iterator[Sequence
     yield "name", "how", "place", "user", "use"
     for each in answer.removed:
         removal = name_of(each.removal.column), each.removal.how, str(each.removal.place)
-        for user, how, by in list(uses(each)) or [("", "", "")]:
+        for user, how, by in list(uses(each, spell=lambda reader: reader.name)) or [("", "", "")]:
             yield *removal, user, f"{how} {by}".strip()
     yield from (("", "unknown", "", "", reason) for reason in answer.unknown)
