@@ -36,7 +36,7 @@ def render(
 ) -> Rendered:
     """An answer or a bare graph, as ``tree`` (text), ``json``, ``csv``, ``mermaid`` or ``html``.
 
-    :param gaps: What a bare graph lacks, for a diagram to say. An answer has its own coverage.
+    :param gaps: What a bare graph lacks, for Mermaid or JSON to say. An answer has its coverage.
     """
     is_bare = isinstance(answer, Graph)
     if level == "table" and to != "html" and isinstance(answer, Graph | Trace | Shown):
@@ -54,7 +54,8 @@ def render(
         diagram = draw(graph, level, show_indirect, gaps, summary)
         return Rendered(diagram.text, (*diagram.notices, *notices))
     if to == "json" and is_bare:
-        text = to_json(graph)
+        gaps = list(gaps)
+        text = to_json(graph, {"notices": gaps} if gaps else None)
     elif to == "json":
         text = msgspec.json.format(msgspec.json.encode(members(answer))).decode() + "\n"
     elif to == "html":

@@ -1,1 +1,1 @@
-"""Lineage on its way out: events to a transport, artifacts to a path."""
+"""Plans OpenLineage events, and sends them to a transport."""

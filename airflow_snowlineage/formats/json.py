@@ -49,10 +49,11 @@ def graph_document(graph: Graph) -> dict[str, Any]:
     }
 
 
-def to_json(graph: Graph) -> str:
+def to_json(graph: Graph, coverage: object = None) -> str:
     """The graph's document with one entry a line, which suits both `grep` and `diff`."""
     members = []
-    for key, value in graph_document(graph).items():
+    document = graph_document(graph) | ({"coverage": coverage} if coverage else {})
+    for key, value in document.items():
         if isinstance(value, list) and value:
             entries = ",\n    ".join(map(_one_line, value))
             members.append(f'  "{key}": [\n    {entries}\n  ]')

@@ -10,9 +10,9 @@ from pathlib import Path
 
 from airflow.sdk import ObjectStoragePath
 
+from airflow_snowlineage.catalog.artifacts import write_artifacts, write_whole
 from airflow_snowlineage.catalog.snapshot import make_snapshot
 from airflow_snowlineage.collect.prune import prune
-from airflow_snowlineage.deliver.artifacts import write_artifacts, write_whole
 from airflow_snowlineage.deliver.events import deliver
 from airflow_snowlineage.errors import SetupError, SnowlineageError, TransientError
 from airflow_snowlineage.hooks.openlineage import find_transport, job_namespace

@@ -49,11 +49,11 @@ class ExtractLineageOperator(BaseOperator):
             raise_together(publication.faults)
 
     def _draw(self, catalog: Catalog, context: Context) -> None:
-        from airflow_snowlineage.formats.mermaid import to_mermaid
+        from airflow_snowlineage.catalog.render import render
 
         for sources in Sources:
             shown = catalog.show(Scope(self.dag_id, context["run_id"]), sources)
-            diagram = to_mermaid(shown.graph)
+            diagram = render(shown, "mermaid").text
             if sources is Sources.COMBINED:
                 self.log.info("%s\n%s", shown.explanation, diagram)
             if self.do_xcom_push:

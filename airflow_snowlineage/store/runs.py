@@ -23,10 +23,9 @@ from sqlalchemy import (
     update,
 )
 
-from airflow_snowlineage.lineage.model import Flow
 from airflow_snowlineage.settings import Settings
 from airflow_snowlineage.store.database import batches
-from airflow_snowlineage.store.graph import FOREVER, Accounts, each_write_of_attempts, read_flows
+from airflow_snowlineage.store.graph import FOREVER
 from airflow_snowlineage.store.records import WAITING, Attempt, QueryState, Scope
 from airflow_snowlineage.store.statements import BEGINNING
 from airflow_snowlineage.store.tables import (
@@ -41,7 +40,6 @@ from airflow_snowlineage.store.tables import (
 from airflow_snowlineage.store.tasks import (
     abandon_where,
     in_scope,
-    list_attempts,
     read_attempt,
     silence_timeout,
 )
@@ -162,11 +160,13 @@ def settle_attempts(
     """Settle those that are still ready, now that no report can slip in between."""
     conn.execute(select(attempts.c.id).where(attempts.c.id.in_(attempt_ids)).with_for_update())
     ready = ready_attempts(conn, served, settings, now, among=attempt_ids)
-    conn.execute(update(attempts).where(attempts.c.id.in_(ready)).values(settled_at=now))
+    # The run's artifacts are due again, since they say which of its attempts are pending.
+    settled = update(attempts).where(attempts.c.id.in_(ready))
+    conn.execute(settled.values(settled_at=now, exported=-1))
     # One that only failed, or only dropped a table, has no lineage and yet has events.
     own = exists().where(queries.c.attempt_id == attempts.c.id)
     has_news = own.where(queries.c.state.in_((QueryState.FAILED, QueryState.RESOLVED)))
-    conn.execute(update(attempts).where(attempts.c.id.in_(ready), has_news).values(queued=-1))
+    conn.execute(settled.where(has_news).values(queued=-1))
     return len(ready)
 
 
@@ -182,8 +182,12 @@ EXPIRED = "a statement never appeared in ACCESS_HISTORY"
 class DueRun(NamedTuple):
     dag_id: str
     run_id: str
-    revisions: tuple[tuple[int, int], ...]
-    """The ID and the revision of each of its attempts."""
+    revisions: tuple[tuple[int, int, bool], ...]
+    """The ID and the revision of each of its attempts, and whether that one still waits."""
+
+    @property
+    def has_lineage(self) -> bool:
+        return any(revision for _, revision, _ in self.revisions)
 
 
 class Unfinished(NamedTuple):
@@ -358,17 +362,8 @@ def list_run_ids(conn: Connection, scope: Scope, as_of: datetime | None = None) 
     return list(conn.scalars(query.order_by(attempts.c.started_at, attempts.c.run_id)))
 
 
-def flows_of_run(conn: Connection, dag_id: str, run_id: str) -> list[Flow]:
-    """Oldest first, each once."""
-    ids = [attempt.id for attempt in list_attempts(conn, Scope(dag_id, run_id))]
-    order = dict.fromkeys(write.flow_id for write in each_write_of_attempts(conn, ids))
-    owned = read_flows(conn, order)
-    apart = Accounts(owned.values())
-    return [apart.flow(*owned[id_]) for id_ in order]
-
-
 def artifacts_due(conn: Connection) -> list[DueRun]:
-    """Return the runs whose lineage has changed since their artifacts were written."""
+    """Return the runs whose lineage or coverage has changed since their artifacts were written."""
     is_due = attempts.c.revision != attempts.c.exported
     due = conn.execute(select(attempts.c.dag_id, attempts.c.run_id).where(is_due).distinct())
     return [DueRun(dag, run, _revisions(conn, dag, run)) for dag, run in sorted(due)]
@@ -377,12 +372,13 @@ def artifacts_due(conn: Connection) -> list[DueRun]:
 def mark_artifacts_written(conn: Connection, run: DueRun) -> None:
     # If it has changed meanwhile, our files may have landed on top of another writer's newer ones.
     is_current = _revisions(conn, run.dag_id, run.run_id) == run.revisions
-    rows = [{"key": id_, "exported": n if is_current else -1} for id_, n in run.revisions]
+    rows = [{"key": id_, "exported": n if is_current else -1} for id_, n, _ in run.revisions]
     conn.execute(update(attempts).where(attempts.c.id == bindparam("key")), rows)
 
 
-def _revisions(conn: Connection, dag_id: str, run_id: str) -> tuple[tuple[int, int], ...]:
-    find = select(attempts.c.id, attempts.c.revision).filter_by(dag_id=dag_id, run_id=run_id)
+def _revisions(conn: Connection, dag_id: str, run_id: str) -> tuple[tuple[int, int, bool], ...]:
+    find = select(attempts.c.id, attempts.c.revision, _IS_WAITING)
+    find = find.filter_by(dag_id=dag_id, run_id=run_id)
     return tuple(sorted(conn.execute(find).tuples()))
 
 

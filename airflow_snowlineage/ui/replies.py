@@ -46,5 +46,7 @@ def answer_reply(answer: object, options: GraphOptions, title: str) -> Response:
     if options.to == "json":
         return Response(msgspec.json.format(text, indent=-1), media_type="application/json")
     subtype, suffix = _FILES[options.to]
-    disposition = f'attachment; filename="lineage.{suffix}"'
-    return Response(text, 200, {"Content-Disposition": disposition}, f"text/{subtype}")
+    headers = {"Content-Disposition": f'attachment; filename="lineage.{suffix}"'}
+    if getattr(answer, "cut", False):  # CSV has no other place to say so.
+        headers["Snowlineage-Cut"] = "true"
+    return Response(text, 200, headers, f"text/{subtype}")

@@ -2,11 +2,16 @@ import json
 from urllib.parse import unquote
 
 import pytest
+from sqlalchemy import update
 
-from airflow_snowlineage.deliver import artifacts
-from airflow_snowlineage.deliver.artifacts import write_artifacts
+from airflow_snowlineage.catalog import artifacts
+from airflow_snowlineage.catalog.artifacts import write_artifacts
 from airflow_snowlineage.errors import SetupError
-from tests.catalog.warehouse import write
+from airflow_snowlineage.settings import Settings
+from airflow_snowlineage.store.records import QueryState
+from airflow_snowlineage.store.runs import settle_attempts
+from airflow_snowlineage.store.tables import queries
+from tests.catalog.warehouse import hour, write
 
 
 def edges_in(path):
@@ -25,6 +30,61 @@ def test_a_run_is_written_again_only_when_its_lineage_changes(warehouse, tmp_pat
     warehouse.ran("etl/late", write("B.X>C.X", at=2), run="r")
     assert write_artifacts(warehouse.store, tmp_path) == 1
     assert edges_in(tmp_path / "etl/r.json") == ["A", "B"]
+
+
+def end_the_wait(warehouse, attempt_id, state):
+    with warehouse.store.writing() as conn:
+        conn.execute(update(queries).filter_by(attempt_id=attempt_id).values(state=state))
+        assert settle_attempts(conn, [attempt_id], ["acme"], Settings(), hour(9)) == 1
+
+
+def warnings_in(folder):
+    """Those of the JSON, which the diagram must have too."""
+    *warnings, summary = json.loads((folder / "etl/r.json").read_bytes())["coverage"]["notices"]
+    lines = (folder / "etl/r.mmd").read_text().splitlines()
+    assert [line[5:] for line in lines if line.startswith("  %% ")] == [*warnings, summary]
+    return warnings
+
+
+@pytest.mark.parametrize(
+    ("state", "warnings"),
+    [
+        (QueryState.NO_LINEAGE, []),
+        (QueryState.EXPIRED, ["Edges may be missing: 1 task run incomplete (etl/late)."]),
+    ],
+)
+def test_the_files_say_what_they_lack_until_that_changes(warehouse, tmp_path, state, warnings):
+    warehouse.ran("etl/t", write("A.X>B.X", at=1), run="r")
+    late = warehouse.ran("etl/late", at=2, run="r", state=QueryState.PENDING)
+    write_artifacts(warehouse.store, tmp_path)
+    assert warnings_in(tmp_path) == ["Edges may be missing: 1 task run pending (etl/late)."]
+
+    end_the_wait(warehouse, late, state)
+    assert write_artifacts(warehouse.store, tmp_path) == 1
+    assert warnings_in(tmp_path) == warnings
+    assert write_artifacts(warehouse.store, tmp_path) == 0
+
+
+def test_a_run_that_settles_while_it_is_written_stays_due(warehouse, tmp_path, monkeypatch):
+    warehouse.ran("etl/t", write("A.X>B.X", at=1), run="r")
+    late = warehouse.ran("etl/late", at=2, run="r", state=QueryState.PENDING)
+
+    def overtaken(*arguments):
+        monkeypatch.undo()
+        end_the_wait(warehouse, late, QueryState.NO_LINEAGE)
+        artifacts._save(*arguments)
+
+    monkeypatch.setattr(artifacts, "_save", overtaken)
+    write_artifacts(warehouse.store, tmp_path)
+    assert write_artifacts(warehouse.store, tmp_path) == 1
+    assert warnings_in(tmp_path) == []
+
+
+def test_a_run_with_no_lineage_gets_no_files_when_it_settles(warehouse, tmp_path):
+    idle = warehouse.ran("etl/idle", at=2, run="r", state=QueryState.PENDING)
+    end_the_wait(warehouse, idle, QueryState.NO_LINEAGE)
+    assert write_artifacts(warehouse.store, tmp_path / "root") == 0
+    assert not (tmp_path / "root").exists()
 
 
 def test_any_run_id_makes_one_file_inside_the_root(warehouse, tmp_path):

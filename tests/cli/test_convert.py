@@ -127,6 +127,14 @@ def test_a_cut_is_said_on_standard_error(to):
     assert "Cut" not in convert(*options, "9").stderr
 
 
+def test_json_says_what_was_cut():
+    options = save(CHAIN), "--to", "json", "--focus", "d.s.t3", "--depth"
+    assert json.loads(convert(*options, "1").stdout)["coverage"] == {
+        "notices": ["Cut at --depth 1: the lineage goes further."]
+    }
+    assert "coverage" not in json.loads(convert(*options, "9").stdout)
+
+
 def test_levels():
     columns = [written(f"C{n}", [source("D.S.A", f"C{n}")]) for n in range(151)]
     wide = save([row(1, "D.S.B", columns)])

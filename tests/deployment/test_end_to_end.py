@@ -15,8 +15,8 @@ import pytest
 from airflow_snowlineage.attach import EXTRACTOR_ID, SENSOR_ID
 from airflow_snowlineage.catalog.answers import Status
 from airflow_snowlineage.catalog.catalog import Catalog
+from airflow_snowlineage.catalog.render import render
 from airflow_snowlineage.formats.json import graph_document
-from airflow_snowlineage.formats.mermaid import to_mermaid
 from airflow_snowlineage.lineage.model import Sources
 from airflow_snowlineage.store.database import Store
 from airflow_snowlineage.store.records import Scope
@@ -177,7 +177,8 @@ def test_an_example_gives_exactly_its_edges_in_the_artifact(ran, dag_id):
 @pytest.mark.parametrize("sources", Sources)
 def test_the_extractor_pushes_the_diagram_of_each_view(ran, sources):
     diagram = ran.airflow.xcom("hello_lineage", RUN, EXTRACTOR_ID, f"mermaid_{sources}")
-    assert diagram == to_mermaid(ran.show("hello_lineage", sources=sources).graph)
+    assert diagram == render(ran.show("hello_lineage", sources=sources), "mermaid").text
+    assert "%% Covers writes by these tasks" in diagram
     assert diagram.count("-->") == {"combined": 6, "direct": 3, "base": 5}[sources]
 
 

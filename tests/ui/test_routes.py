@@ -88,6 +88,12 @@ def test_other_formats_are_files(ask):
     assert "<title>Upstream of SHOP.PAY.BONUSES.BONUS</title>" in replies["html"].text
 
 
+@pytest.mark.parametrize("to", ["csv", "mermaid", "html"])
+def test_a_file_that_was_cut_says_so_in_a_header(ask, to):
+    assert ask("upstream", name="bonus", to=to, limit=1).headers["snowlineage-cut"] == "true"
+    assert "snowlineage-cut" not in ask("upstream", name="bonus", to=to).headers
+
+
 @pytest.mark.parametrize(
     ("question", "query", "words"),
     [

@@ -8,12 +8,13 @@ from pathlib import Path
 from typing import Any, Protocol, Self
 from urllib.parse import quote
 
+from airflow_snowlineage.catalog.catalog import Catalog
+from airflow_snowlineage.catalog.render import render
 from airflow_snowlineage.errors import SetupError, TransientError
 from airflow_snowlineage.formats.json import to_json
-from airflow_snowlineage.formats.mermaid import to_mermaid
-from airflow_snowlineage.lineage.graph import build_graph
 from airflow_snowlineage.store.database import Store
-from airflow_snowlineage.store.runs import artifacts_due, flows_of_run, mark_artifacts_written
+from airflow_snowlineage.store.records import Scope
+from airflow_snowlineage.store.runs import artifacts_due, mark_artifacts_written
 
 _LONGEST_NAME = 200
 """File systems allow 255 bytes, and a run ID alone may have 250 characters."""
@@ -33,14 +34,18 @@ def write_artifacts(store: Store, root: Place) -> int:
     """Write ``DAG/RUN.mmd`` and ``.json`` for the runs that have changed, and count them."""
     with store.reading() as conn:
         due = artifacts_due(conn)
+    catalog = Catalog(store)
     for run in due:
-        with store.reading() as conn:
-            graph = build_graph(flows_of_run(conn, run.dag_id, run.run_id))
-        files = {".json": to_json(graph), ".mmd": to_mermaid(graph)}
-        _save(root / file_name(run.dag_id), file_name(run.run_id), files)
+        if run.has_lineage:
+            shown = catalog.show(Scope(run.dag_id, run.run_id))
+            files = {
+                ".json": to_json(shown.graph, shown.coverage),
+                ".mmd": render(shown, "mermaid").text,
+            }
+            _save(root / file_name(run.dag_id), file_name(run.run_id), files)
         with store.writing() as conn:
             mark_artifacts_written(conn, run)
-    return len(due)
+    return sum(run.has_lineage for run in due)
 
 
 def file_name(text: str) -> str:
