@@ -48,7 +48,7 @@ from airflow_snowlineage.store.gaps import GapKind
 from airflow_snowlineage.store.graph import tasks_reading, writes_of_tasks
 from airflow_snowlineage.store.reads import reads_in
 from airflow_snowlineage.store.records import Attempt, Scope
-from airflow_snowlineage.store.runs import Unfinished, last_whole_attempt
+from airflow_snowlineage.store.runs import Unfinished, last_whole_attempts
 from airflow_snowlineage.store.statements import Stored, read_horizon, statements_of_attempts
 from airflow_snowlineage.store.tables import NO_TASK
 from airflow_snowlineage.store.tasks import attempts_of_runs, dag_tasks
@@ -99,9 +99,8 @@ def reruns(
         *in_data_order(own for own in marked if own.task not in first),
     ]
     near = tasks_reading(view.conn, ids) | {(own.dag_id, own.task_id) for own in found}
-    unfinished = [
-        own for own in history.unfinished if (own.dag_id, own.task_id) in near | history.strangers
-    ]
+    near |= history.strangers
+    unfinished = [own for own in history.unfinished if (own.dag_id, own.task_id) in near]
     graph, cut = _picture(view, starts, bad, history, limit)
     gaps = tuple(history.gaps())
     notices = [*_notices(tasks, history.only_reading(bad, found), limit if cut else 0), *gaps]
@@ -308,16 +307,15 @@ class _History:
     def _presume(self) -> Iterator[Event]:
         """Take each unfinished attempt to do what its task did in its last whole run."""
         conn = self._view.conn
-        instances = {(own.dag_id, own.task_id, own.map_index) for own in self.unfinished}
-        models = {own: last_whole_attempt(conn, *own) for own in instances}
-        self.strangers.update(own[:2] for own, id_ in models.items() if id_ is None)
-        stored = statements_of_attempts(conn, set(filter(None, models.values())))
+        models = last_whole_attempts(conn, self.unfinished)
+        self.strangers.update((e.dag_id, e.task_id) for e in self.unfinished if e.id not in models)
+        stored = statements_of_attempts(conn, set(models.values()))
         scripts: dict[int | None, list[Event]] = defaultdict(list)
         for event in self._events(stored):
             scripts[event.attempt_id].append(event)
         for own in self.unfinished:
             task = model.Writer(own.dag_id, own.task_id, own.run_id, own.map_index)
-            for event in scripts[models[own.dag_id, own.task_id, own.map_index]]:
+            for event in scripts[models.get(own.id)]:
                 self.hidden[task] = self.hidden[event.task]
                 yield replace_fields(
                     event, at=own.started_at, until=_end_of(own), task=task, attempt_id=own.id

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from datetime import datetime, timedelta
 from functools import cache
 from typing import Any, NamedTuple
 
+from more_itertools import first, map_reduce
 from sqlalchemy import (
     ColumnElement,
     Connection,
@@ -315,31 +317,36 @@ def last_attempt_that_wrote(conn: Connection, attempt: Attempt) -> int | None:
     return max(conn.scalars(find), default=None)
 
 
-def last_whole_attempt(conn: Connection, dag_id: str, task_id: str, map_index: int) -> int | None:
-    """Return the ID of the attempt that best shows what a new one of the task does."""
-    task = {"dag_id": dag_id, "task_id": task_id, "map_index": map_index}
-    found: int | None = conn.scalar(_last_whole_attempt(), task)
-    return found
+def last_whole_attempts(conn: Connection, unfinished: Iterable[Unfinished]) -> dict[int, int]:
+    """Map each of these attempts to the one that best shows what its task does, if there is one.
 
-
-@cache
-def _last_whole_attempt() -> Select[Any]:
-    """Built once, since a rerun asks about every task that is pending."""
+    That is one of the same map index that wrote and did not fail, or else the nearest to it.
+    """
     own = queries.c.attempt_id == attempts.c.id
     has_failed = exists().where(own, queries.c.state == QueryState.FAILED)
-    has_written = exists().where(own, queries.c.state == QueryState.RESOLVED)
-    return (
-        select(attempts.c.id)
-        .filter_by(dag_id=bindparam("dag_id"), task_id=bindparam("task_id"))
-        .where(~_IS_WAITING, _GAP == "")
-        .order_by(
-            attempts.c.map_index != bindparam("map_index"),
-            ~has_written,
-            has_failed | attempts.c.stopped_as.is_not(None),
-            attempts.c.started_at.desc(),
-        )
-        .limit(1)
+    merits = (
+        exists().where(own, queries.c.state == QueryState.RESOLVED).label("wrote"),
+        (~has_failed & attempts.c.stopped_as.is_(None)).label("ended_well"),
+        attempts.c.started_at,
     )
+    instance = attempts.c.task_id, attempts.c.map_index
+    place = func.row_number().over(partition_by=instance, order_by=[m.desc() for m in merits])
+    whole = select(*instance, attempts.c.id, *merits, place.label("place"))
+    whole = whole.where(~_IS_WAITING, _GAP == "")
+    found = {}
+    for dag_id, waiting in map_reduce(unfinished, lambda each: each.dag_id).items():
+        best: dict[str, dict[int, int]] = defaultdict(dict)
+        for task_ids in batches(sorted({each.task_id for each in waiting})):
+            ranked = whole.filter_by(dag_id=dag_id).where(attempts.c.task_id.in_(task_ids))
+            table = ranked.subquery()
+            firsts = select(*table.c["task_id", "map_index", "id"]).where(table.c.place == 1)
+            order = (table.c[merit.name].desc() for merit in merits)
+            for task_id, map_index, id_ in conn.execute(firsts.order_by(*order)):
+                best[task_id][map_index] = id_
+        for each in waiting:
+            if by_index := best[each.task_id]:
+                found[each.id] = by_index.get(each.map_index, first(by_index.values()))
+    return found
 
 
 def _tasks(accounts: Collection[str] | None, since: datetime) -> Select[Any]:

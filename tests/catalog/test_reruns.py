@@ -139,3 +139,19 @@ def test_a_pending_task_is_not_judged_by_a_run_that_raised_half_way(warehouse, c
     warehouse.ran("d/t", replace("A.X>T.X", at=2), stopped_as="failed")
     warehouse.ran("d/t", run="last", at=4, state=QueryState.PENDING)
     assert listed(catalog, "B", 3) == ["t last?"]
+
+
+def test_a_pending_instance_is_judged_by_its_own_map_index_or_else_by_the_latest(
+    warehouse, catalog
+):
+    warehouse.ran("d/t", replace("A.X>T.X", at=1), map_index=0)
+    warehouse.ran("d/t", replace("B.X>U.X", at=2), map_index=1)
+    warehouse.ran("d/t", at=3, map_index=0, state=QueryState.NO_LINEAGE)
+    warehouse.ran("other/t", replace("C.X>V.X", at=3), map_index=2)
+    for index in range(3):
+        warehouse.ran("d/t", run="last", at=5, map_index=index, state=QueryState.PENDING)
+
+    def indexes(name):
+        return sorted(rerun.task.map_index for rerun in catalog.reruns(name, hour(4)).tasks)
+
+    assert (indexes("A"), indexes("B"), indexes("C")) == ([0], [1, 2], [])

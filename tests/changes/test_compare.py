@@ -114,7 +114,7 @@ def test_an_alteration_gives_both_formulas_and_its_line():
 @pytest.mark.parametrize(
     ("sql", "reason"),
     [
-        (TRIPS.replace("metres", "meters"), "it reads METERS, which none"),
+        (TRIPS.replace("metres", "meters"), "METERS was not found among the columns"),
         ("insert into trips select id from rides", "1 values for 2 columns"),
         (TRIPS + " union all select id from tips", "have 2 and 1 columns"),
         (BUILD + "select id, sum(id) over w km from rides r window w as (order by day)", "WINDOW"),
