@@ -106,7 +106,7 @@ def test_it_stops_at_a_failure_and_clears_nothing_that_the_failed_task_feeds(wor
     world.sql("ALTER TABLE gate RENAME TO shut")
     said = rerun(world, *FLAGS, status=1).stderr
     world.sql("ALTER TABLE shut RENAME TO gate")
-    assert f"second/double[0] in {RUN} ended as failed" in said
+    assert f'second/double[0] in run "{RUN}" ended as failed' in said
     assert tries(world) == {"stage": (2, "success"), "double": (2, "failed")}
 
 
@@ -114,7 +114,7 @@ def test_it_resumes_where_it_stopped_and_every_table_is_right(world):
     said = rerun(world, *FLAGS, status=1).stderr
     assert "Task instances left: 2 of 5" in said
     assert "second will run its current code" in said
-    assert f"Cannot rerun first/stage in {DELETED}: Airflow no longer has" in said
+    assert f'Cannot rerun first/stage in run "{DELETED}": Airflow no longer has' in said
     assert "Cannot rerun what wrote D.S.BY_HAND" in said
     assert tries(world) == {
         "stage": (2, "success"),
