@@ -510,6 +510,11 @@ class TableWrite(Struct, frozen=True):
     """Its row has not come, so it is taken to write what its task wrote last time."""
     usual: Usual | None = None
 
+    @property
+    def is_unusual(self) -> bool:
+        usual, rows = self.usual, self.rows
+        return usual is not None and rows is not None and not usual.low <= rows <= usual.high
+
 
 class FindingKind(StrEnum):
     """Of two findings on one table, the earlier kind explains the later."""
@@ -537,6 +542,8 @@ class Cause(Struct, frozen=True):
     finding: Finding
     follows: tuple[Finding, ...]
     """The findings that it may explain."""
+    below: tuple[Finding, ...]
+    """More of those, downstream of the name that was asked about."""
     dashboards: tuple[str, ...]
     fix: str
 
@@ -742,6 +749,10 @@ class Removed(Struct, frozen=True):
     breaks: tuple[Break, ...]
     readers: tuple[Reading, ...]
 
+    def is_guess(self, reading: Reading) -> bool:
+        """Say whether a reader counts only because Snowflake names no column for its queries."""
+        return not reading.columns and self.removal.column.name != WHOLE
+
 
 class Altered(Struct, frozen=True):
     """A change to what a column or a table holds, with who gets it."""
@@ -809,7 +820,7 @@ def uses(
     for own in removed.readers:
         queries = counted(own.queries, "query", "queries")
         use = f"read it in {queries}, last on {own.day}"
-        if not own.columns and removed.removal.column.name != WHOLE:
+        if removed.is_guess(own):
             use = f"may have {use}, since Snowflake names no column for them"
         yield spell(own.reader), use, ""
 

@@ -26,7 +26,11 @@ from airflow_snowlineage.catalog.answers import (
     Why,
 )
 from airflow_snowlineage.catalog.changes import Production, change_impact, read_scripts
-from airflow_snowlineage.catalog.dashboards import find_dashboards, resolve_dashboard
+from airflow_snowlineage.catalog.dashboards import (
+    dashboard_readings,
+    find_dashboards,
+    resolve_dashboard,
+)
 from airflow_snowlineage.catalog.formulas import HOW_TO_TURN_ON, with_formulas
 from airflow_snowlineage.catalog.graph import VisibleGraph
 from airflow_snowlineage.catalog.impact import describe, impact
@@ -53,6 +57,7 @@ from airflow_snowlineage.changes.names import Renaming, Warehouse, to_schema
 from airflow_snowlineage.errors import InputError
 from airflow_snowlineage.lineage.lookup import Match, checked, search
 from airflow_snowlineage.lineage.model import Sources
+from airflow_snowlineage.lineage.usage import Reading
 from airflow_snowlineage.settings import Settings
 from airflow_snowlineage.store.database import Store
 from airflow_snowlineage.store.formulas import has_formulas
@@ -171,6 +176,11 @@ class Catalog:
     def table_page(self, name: str, account: str | None = None) -> Document:
         with self._view() as view:
             return table_page(view, view.resolve(name, account), EDGE_LIMIT, self._may_read_sql)
+
+    def dashboard_readings(self, name: str, account: str | None = None) -> list[Reading]:
+        """What a dashboard reads of each table. Nothing, if the name is not a dashboard's."""
+        with self._view() as view:
+            return dashboard_readings(view, name, account)
 
     def search(self, text: str, *, limit: int = 50) -> Found:
         """Datasets and columns whose names hold the typed words, or fit a pattern."""

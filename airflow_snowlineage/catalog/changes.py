@@ -558,9 +558,13 @@ def _summary(
     counts["load"] = len({own.writer for own in loads})
     counts.update(kinds.get(d, "table") for d in {c.dataset for one in spoilt for c in one.tables})
     counts["statement"] = len(failing)
-    readings = (*(one.readers for one in removed), *(one.readers for one in spoilt))
-    counts["reader"] = len({own.reader for some in readings for own in some})
+    readers = {own.reader for one in removed for own in one.readers if not one.is_guess(own)}
+    readers |= {own.reader for one in spoilt for own in one.readers}
+    counts["reader"] = len(readers)
     counts["reader"] += len({each.place for each in breaks if each.dataset is None})
     parts = [counted(count, noun) for noun, count in counts.items() if count]
     most = ", ".join(parts[:-1])
-    return f"Used: this change breaks {most and f'{most} and '}{parts[-1]}."
+    harms = [f"breaks {most and f'{most} and '}{parts[-1]}"] if parts else []
+    if perhaps := {own.reader for one in removed for own in one.readers} - readers:
+        harms.append(f"may break {counted(len(perhaps), 'other reader' if readers else 'reader')}")
+    return f"Used: this change {', and '.join(harms)}."

@@ -5,10 +5,12 @@ from __future__ import annotations
 from datetime import timedelta
 
 from airflow_snowlineage.catalog.graph import VisibleGraph
+from airflow_snowlineage.catalog.record import DAYS, Record
 from airflow_snowlineage.catalog.words import listed
 from airflow_snowlineage.errors import InputError
 from airflow_snowlineage.lineage.lookup import Match
 from airflow_snowlineage.lineage.model import WHOLE, Column
+from airflow_snowlineage.lineage.usage import Reading
 from airflow_snowlineage.store.accesses import read_by_dashboard
 from airflow_snowlineage.store.reads import dashboard_labels
 
@@ -22,8 +24,8 @@ def find_dashboards(view: VisibleGraph, text: str) -> list[str]:
     return sorted(label for label in labels if all(word in label.casefold() for word in words))
 
 
-def resolve_dashboard(view: VisibleGraph, name: str | Match, account: str | None) -> list[Match]:
-    """Return nothing if the name is not a dashboard's label, or the end of one."""
+def labels_fitting(view: VisibleGraph, name: str | Match) -> list[str]:
+    """Return the label that the name is, or is the end of. Most names fit none."""
     if not isinstance(name, str) or " " not in name.strip() or '"' in name:
         return []
     wanted = f" {' '.join(name.casefold().split())}"
@@ -31,6 +33,20 @@ def resolve_dashboard(view: VisibleGraph, name: str | Match, account: str | None
     labels = [own for own in labels if f" {own.casefold()}" == wanted] or labels
     if labels[1:]:
         raise InputError(f"{name!r} fits several dashboards: {listed(labels)}. Name one in full.")
+    return labels
+
+
+def dashboard_readings(view: VisibleGraph, name: str, account: str | None) -> list[Reading]:
+    starts, labels = resolve_dashboard(view, name, account), labels_fitting(view, name)
+    if not starts:
+        return []
+    readings = Record(view, starts[0].account, DAYS).readers_of(own.column for own in starts)
+    return [own for own in readings if own.reader.label in labels]
+
+
+def resolve_dashboard(view: VisibleGraph, name: str | Match, account: str | None) -> list[Match]:
+    """Return nothing if the name is not a dashboard's label, or the end of one."""
+    labels = labels_fitting(view, name)
     reads = [own for label in labels for own in read_by_dashboard(view.conn, label)]
     reads = [(key, seen) for key, seen in reads if account in (None, key)]
     if not reads:

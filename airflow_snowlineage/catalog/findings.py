@@ -61,7 +61,7 @@ class TableCheck:
     def of_rows(self) -> Iterator[Finding]:
         for run, write in zip(self.judged, self.writes(self.judged), strict=True):
             usual, rows = write.usual, write.rows
-            if usual and rows is not None and not usual.low <= rows <= usual.high:
+            if usual and rows is not None and write.is_unusual:
                 if rows < usual.low and self._is_under_way(run):
                     continue
                 kind = FindingKind.FEWER_ROWS if rows < usual.low else FindingKind.MORE_ROWS

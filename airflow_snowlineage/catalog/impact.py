@@ -324,10 +324,10 @@ def describe(
         )
 
     columns = tuple(map(described, dict.fromkeys(names)))
-    gone = view.gone({dataset: id_}).get(dataset)
+    gone, kind = view.gone({dataset: id_}).get(dataset), trace.graph.kinds[dataset]
     return Description(
         table=table,
-        kind=trace.graph.kinds[dataset],
+        kind=kind,
         columns=columns,
         tags=governance.tags_of(table.column),
         writers=last_writes(view, view.writes_into([id_])[id_]),
@@ -341,7 +341,7 @@ def describe(
         days=record.days,
         coverage=with_readers(trace.coverage, record.days),
         clauses=clauses,
-        writes=_recent_writes(view, account, dataset),
+        writes=() if is_view(kind) else _recent_writes(view, account, dataset),
     )
 
 

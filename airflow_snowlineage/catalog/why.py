@@ -6,6 +6,7 @@ import shlex
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
+from itertools import islice
 
 from airflow_snowlineage.catalog.answers import (
     Cause,
@@ -21,9 +22,19 @@ from airflow_snowlineage.catalog.formulas import may_see_formulas
 from airflow_snowlineage.catalog.graph import VisibleGraph
 from airflow_snowlineage.catalog.record import DAYS, Record
 from airflow_snowlineage.catalog.table_writes import PAST, PastReader
+from airflow_snowlineage.catalog.trace import Walk
 from airflow_snowlineage.catalog.usual import DAY
 from airflow_snowlineage.catalog.words import counted, listed
-from airflow_snowlineage.lineage.model import WHOLE, Column, Dataset, Space, name_of, reached
+from airflow_snowlineage.lineage.lookup import Match
+from airflow_snowlineage.lineage.model import (
+    WHOLE,
+    Column,
+    Dataset,
+    Sources,
+    Space,
+    name_of,
+    reached,
+)
 from airflow_snowlineage.lineage.rewrite import sources_of
 from airflow_snowlineage.lineage.usage import Reader, UseKind
 from airflow_snowlineage.store.accounts import Covers, list_coverage
@@ -34,6 +45,8 @@ from airflow_snowlineage.store.runs import attempts_since
 
 _RECENT = 3 * DAY
 """An account's list leaves out older findings, such as those of a table that is retired."""
+_TABLES_BELOW, _EDGES_BELOW = 100, 10_000
+"""What lies below a name is no cause of its trouble, so only this much of it is judged."""
 _COUNTS = (FindingKind.FEWER_ROWS, FindingKind.MORE_ROWS)
 _Parents = Mapping[Dataset, set[Dataset]]
 
@@ -50,18 +63,35 @@ def why(
     now = datetime.now(UTC)
     parents = _upstream(view, account, starts if name else _written_lately(view, account, now))
     reader = PastReader(view, account, now)
-    pasts = ((t, reader.of(t)) for t in sorted(parents) if t.space is Space.RELATION)
-    checks = {t: TableCheck(t, past, since or now - DAY, now) for t, past in pasts if past.runs}
+
+    def check(tables: Iterable[Dataset]) -> dict[Dataset, TableCheck]:
+        pasts = ((t, reader.of(t)) for t in sorted(tables) if t.space is Space.RELATION)
+        return {t: TableCheck(t, past, since or now - DAY, now) for t, past in pasts if past.runs}
+
+    above = set(parents)
+    checks = check(above)
     findings = list(_findings(view, account, checks, parents, now, may_read_sql))
     found = {own.table for own in findings}
     findings = _without_builds(findings)
     if not name:
         findings = [own for own in findings if own.at >= (since or now - _RECENT)]
 
+    grouped, further = _by_cause(findings, parents), {}
+    if name and findings:
+        below = _downstream(view, account, starts) - above
+        parents = _upstream(view, account, above | below)
+        later = list(_findings(view, account, check(below), parents, now, may_read_sql))
+        further = dict(_by_cause([*findings, *_without_builds(later)], parents))
     record, children = Record(view, account, DAYS), _children(parents)
     causes = tuple(
-        Cause(cause, follows, _dashboards(record, (cause, *follows), children), _fix(cause))
-        for cause, follows in _by_cause(findings, parents)
+        Cause(
+            cause,
+            follows,
+            tuple(own for own in further.get(cause, ()) if own.table not in above),
+            _dashboards(record, (cause, *follows), children),
+            _fix(cause),
+        )
+        for cause, follows in grouped
     )
     # A view holds no rows, so it never has counts to judge by.
     tables = tuple(sorted(checks.keys() - views_among(view.conn, account, checks)))
@@ -86,7 +116,7 @@ def why(
     if not_known:
         names = listed([name_of(table) for table in not_known])
         notices.append(f"Too few earlier writes with row counts to compare with: {names}.")
-    ids = [dataset_id(account, table) for table in parents] if name else []
+    ids = [dataset_id(account, table) for table in above] if name else []
     coverage = of_writes(cover(view, notices, upstream_of=ids, unfinished=()))
     return Why(name, account, verdict, summary, causes, not_known, tables, coverage)
 
@@ -111,6 +141,16 @@ def _upstream(view: VisibleGraph, account: str, starts: Iterable[Dataset]) -> _P
             parents[table] = set().union(*sources) - {table}
         waiting = set().union(*(parents[table] for table in waiting)) - parents.keys()
     return parents
+
+
+def _downstream(view: VisibleGraph, account: str, starts: Iterable[Dataset]) -> set[Dataset]:
+    """Return the nearest tables that are made from these, or that filter or join on them."""
+    matches = [Match.of(account, Column(table, WHOLE)) for table in sorted(starts)]
+    walk = Walk(
+        view, matches, Sources.COMBINED, upstream=False, limit=_EDGES_BELOW, past_filters=True
+    )
+    tables = dict.fromkeys(target.dataset for _, target in (*walk.edges, *walk.filters))
+    return set(islice(tables, _TABLES_BELOW))
 
 
 def _findings(

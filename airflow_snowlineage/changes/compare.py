@@ -31,6 +31,9 @@ def compared(new: Replay, old: Replay | None, warehouse: Warehouse) -> Change:
             alterations += _retyped(table, columns, typed, earlier, old, warehouse)
             if earlier is not None and Column(table, WHOLE) not in new.lost:
                 alterations += _altered(table, columns, effects, earlier)
+    # A statement that names a column which is gone fails, and so gives no other values.
+    failing = {(target, place) for _, target, place in change.still_used}
+    alterations = [own for own in alterations if (own.column.dataset, own.place) not in failing]
     lost = [own for column, own in new.lost.items() if column not in was_lost]
     retyped = {own.column for own in alterations if own.breaks}
     alterations = [own for own in alterations if own.breaks or own.column not in retyped]

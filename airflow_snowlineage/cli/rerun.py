@@ -210,6 +210,8 @@ class _Rerun:
                 tell(f"Skipping {step}.")
             elif step.state == "impossible":
                 tell(printable(f"Cannot rerun {step}: {step.reason}."))
+        if any(step.state == "impossible" and not step.dag_id for step in plan.steps):
+            tell("Repeat such a write by hand. `snowlineage describe TABLE` gives its query ID.")
         if options.yes and (tables := plan.still_bad()):
             tell(printable(f"Still bad: {', '.join(tables)}."))
         if self._is_saved and plan.due:

@@ -134,7 +134,10 @@ def reruns(ask: Annotated[_Since, Query()], catalog: ReadersCatalog) -> Response
 @router.get("/explore/why")
 def why(ask: Annotated[_Named, Query()], catalog: ReadersCatalog) -> Response:
     answer = catalog.why(ask.name, account=ask.account)
-    return json_reply(to_document(answer) | {"graph": _graph_above(catalog, ask.name, answer)})
+    readings = catalog.dashboard_readings(ask.name, ask.account)
+    graph = _graph_above(catalog, ask.name, answer)
+    graph["readers"] = list(map(reading_document, readings))
+    return json_reply(to_document(answer) | {"graph": graph})
 
 
 def _graph_above(catalog: Catalog, name: str, answer: Why) -> Document:
@@ -167,12 +170,16 @@ def explore(ask: Annotated[_Explore, Query()], catalog: ReadersCatalog) -> Respo
     account, as_of = ask.account, as_of_time(ask.as_of)
     further: list[Expansion] = []
     # A dashboard may read more columns than can be explored at once, and all of it is upstream.
-    if " " in ask.name and ask.name in catalog.search(ask.name).dashboards:
+    is_dashboard = " " in ask.name and ask.name in catalog.search(ask.name).dashboards
+    if is_dashboard:
         trace = catalog.upstream(ask.name, ask.sources, account=account, as_of=as_of)
     else:
         trace, further = catalog.explore(ask.name, steps, ask.sources, account=account, as_of=as_of)
     document = to_document(trace)
     del document["direction"], document["frontier"]
+    if is_dashboard and not as_of:
+        readings = catalog.dashboard_readings(ask.name, account)
+        document["readers"] = list(map(reading_document, readings))
     document["expandable"] = [
         match_document(Match.of(trace.start.account, column))
         | {"direction": "upstream" if upstream else "downstream"}

@@ -234,6 +234,25 @@ def test_each_use_of_a_dropped_column_is_a_sentence(snapshot, files):
     assert "D.S.TOTALS.LOADED is dropped in 0.sql:1\n  shop/stamp still writes it\n" in said
 
 
+def test_a_count_may_break_and_is_not_said_to(tmp_path, files):
+    with Sandbox() as sandbox:
+        execute(sandbox, ["create table t (a int, b int, c int)"], **LOGIN)
+        reads = [dashboard(1, "select count(*) from t"), dashboard(2, "select a from t")]
+        execute(sandbox, reads, **LOGIN)
+        store = collect(sandbox, tmp_path / "store.db", [])
+    summaries = [impact(store, *files(f"alter table t drop {name}"))["summary"] for name in "ab"]
+    assert summaries == [
+        "Used: this change breaks 1 reader, and may break 1 other reader.",
+        "Used: this change may break 1 reader.",
+    ]
+
+
+def test_a_view_has_a_definition_and_no_writes(store):
+    text = snowlineage("describe", "notes", "--store", store).stdout
+    assert text.startswith("D.S.NOTES (view): last defined ")
+    assert ("Defined by:" in text, "Recent writes:" in text) == (True, False)
+
+
 def test_without_the_accounts_readers_a_removal_never_passes(production, tmp_path, files):
     tasks_only = snapshot_of(
         collect(production[0], tmp_path / "t.db", production[1], collect="tasks")

@@ -48,6 +48,13 @@ def test_formatting_comments_aliases_and_ctes_change_nothing(query):
     assert altered(change_of(TRIPS, BUILD + query)) == ""
 
 
+def test_a_statement_that_names_a_lost_column_fails_and_alters_nothing():
+    spare = "; create or replace table spare as select id, km * 2 as km from trips"
+    change = change_of(TRIPS + spare, TRIPS.replace("as km", "as length") + spare)
+    assert [spell(column) for column, *_ in change.still_used] == ["D.S.TRIPS.KM"]
+    assert altered(change) == ""
+
+
 def test_a_window_may_have_its_filter_moved_into_a_cte():
     select = "select id, sum(metres) over () km from"
     old, new = f"{select} rides where id > 0", f"with r as (from_rides) {select} r"

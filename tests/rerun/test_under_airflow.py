@@ -116,6 +116,7 @@ def test_it_resumes_where_it_stopped_and_every_table_is_right(world):
     assert "second will run its current code" in said
     assert f'Cannot rerun first/stage in run "{DELETED}": Airflow no longer has' in said
     assert "Cannot rerun what wrote D.S.BY_HAND" in said
+    assert "Repeat such a write by hand" in said
     assert tries(world) == {
         "stage": (2, "success"),
         "double": (3, "success"),

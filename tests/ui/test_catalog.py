@@ -76,7 +76,7 @@ def test_the_home_leads_to_a_tables_page_and_on_to_its_graph(visit, page, accoun
 
 def test_what_feeds_another_table_is_never_shown_as_unread(visit, account, errors):
     viewer = visit("explore", "name=people&view=overview", site=account)
-    expect(viewer(".catalog .about:visible")).to_contain_text("Feeds 2 tablesNo other read seen")
+    expect(viewer(".catalog .about:visible")).to_contain_text("Feeds 2 objectsNo other read seen")
     expect(card(viewer, "Read by")).to_contain_text("No other read seen on")
     expect(viewer(".chart")).to_have_count(0)
     expect(viewer("tbody td:last-child")).to_have_text(["S.MART", "S.MART", "S.IDLES.MART"])

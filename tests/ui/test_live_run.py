@@ -68,7 +68,7 @@ def test_a_tab_tells_the_truth_on_later_runs(airflow, sandbox, store, folder, pa
     account = Account("sandbox", "snowflake://sandbox", "snowflake_default", sandbox.connect)
     settings = Settings(poll_interval=timedelta(0))
     viewer = Viewer(page, framed=True)
-    status = viewer(".status summary")
+    status = viewer(".status .banner").first
 
     def plan(*tries):
         (folder / "next.json").write_text(json.dumps(tries))

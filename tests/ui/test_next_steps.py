@@ -38,6 +38,7 @@ def findings(tmp_path_factory):
         write("IDLE", ID="PEOPLE.ID", day=FIRST),
         *(write(f"OLD{number}", ID="IDLE.ID", day=FIRST) for number in range(21)),
         read("MART.ID", day=FIRST + 2, ROLE_NAME="REPORTING"),
+        rebuild("NEW", X="SEED.X", day=FIRST + 5),
         read("OTHER.X", day=FIRST + DAYS_NEEDED + 1),
     ]
     (folder / "tags").write_text(json_lines([tag("PEOPLE.EMAIL")]))
@@ -67,6 +68,7 @@ def test_a_copy_leads_to_its_column_its_tag_and_what_to_do(visit, findings, erro
 def test_a_long_list_can_be_filtered_and_worked_through(visit, page, findings, errors):
     viewer = visit("explore", site=findings[1])
     viewer("summary").get_by_text("Tables that lead to no reader").click()
+    expect(card(viewer, "Needs attention")).to_contain_text("Not judged: 1 table, too new")
     viewer.root.get_by_role("link", name="Show all 22").click()
     names = viewer("tbody a:visible")
     expect(names).to_have_count(22)

@@ -84,6 +84,7 @@ def test_a_task_that_raises_between_statements_loses_no_edge(dag, visit, errors)
 
         viewer = visit("tab", site=site, dag_id="d", run_id="r3")
         expect(viewer(".status")).to_have_text(unchanged("r1"))
+        expect(viewer(".status summary")).to_have_count(0)  # There is nothing more to open.
         assert (len(viewer.edges()), viewer.edges(".new")) == (2, set())
 
 

@@ -2,6 +2,7 @@
 
 from datetime import UTC, datetime, timedelta
 from unittest.mock import patch
+from urllib.parse import urlencode
 
 import pytest
 from fastapi.testclient import TestClient
@@ -120,6 +121,12 @@ def test_a_dashboard_leads_to_the_cause_its_fix_and_its_chart(visit, errors):
     expect(chart.locator(".unusual")).to_have_count(1)
 
 
+@pytest.mark.parametrize("view", ["why", "graph"])
+def test_a_dashboard_is_drawn_at_the_end_of_its_own_graph(visit, errors, view):
+    viewer = visit("explore", urlencode({"name": DASHBOARD, "view": view}))
+    expect(viewer(".header .name:visible").filter(has_text=DASHBOARD)).to_have_count(1)
+
+
 def test_a_table_that_a_cause_reached_shows_its_own_write_and_leads_to_the_cause(visit, errors):
     viewer = visit("explore", "name=mart&view=overview")
     unusual = card(viewer, "Unusual writes")
@@ -145,6 +152,7 @@ def test_a_finding_leads_to_its_view_and_a_comment_stays_text(visit, page, error
     viewer = visit("explore")
     card(viewer, "Unusual writes").get_by_role("link", name="D.S.RAW").click()
     expect(card(viewer, "Likely cause")).to_contain_text("D.S.RAW got 200 rows")
+    expect(card(viewer, "Likely cause").locator("li")).to_contain_text(["KEPT", "MART", DASHBOARD])
     expect(viewer("[data-mark=cause] .name")).to_have_text("RAW")
     viewer.press("Overview")
     expect(card(viewer, "Columns")).to_contain_text("<i>The key</i>")

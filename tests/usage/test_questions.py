@@ -177,7 +177,7 @@ def test_describe(url, load, ask):
     ]
     text = run(url, "describe", "lookup").stdout
     assert text.startswith("D.S.LOOKUP (table): no write seen, last read 2026-03-02")
-    assert "feeds 1 table, no other read seen" in run(url, "describe", "backup").stdout
+    assert "feeds 1 object, no other read seen" in run(url, "describe", "backup").stdout
     assert "Stopped after" not in run(url, "describe", "raw").stdout
     assert "fits 2 tables" in run(url, "describe", "*backup", status=2).stderr
 

@@ -38,6 +38,20 @@ def test_a_dashboard_is_a_name(bad_morning, url):
     assert DASHBOARD in run(url, "search", "metabase").stdout
 
 
+def test_a_cause_in_the_named_table_says_what_it_reached(bad_morning, url):
+    text = run(url, "why", "RAW", status=1).stdout
+    assert "It then reached D.S.ORDERS (200 rows, usually 400)" in text
+    assert f"{DASHBOARD}." in text
+    answer = json.loads(run(url, "why", "RAW", "--to", "json", status=1).stdout)
+    assert [own["dataset"] for own in answer["findings"]] == ["D.S.RAW"]
+    assert "D.S.ORDERS" in [own["table"] for own in answer["causes"][0]["below"]]
+
+
+def test_a_user_learns_nothing_of_what_a_cause_reached_in_other_dags(bad_morning):
+    [cause] = bad_morning.catalog(frozenset({"intake"})).why("RAW").causes
+    assert (cause.below, cause.dashboards) == ((), ())
+
+
 def test_the_list_and_the_exit_statuses(shop, url):
     shop.morning(-1)
     shop.morning(0)
@@ -74,5 +88,6 @@ def test_describe_lists_recent_writes(bad_morning, url):
     latest, before, *_ = bad_morning.catalog().describe("RAW").writes
     assert (latest.rows, latest.presumed, before.rows, before.presumed) == (200, True, 400, False)
     text = run(url, "describe", "RAW").stdout.partition("Recent writes:")[2]
-    assert "intake/load  200 rows" in text
+    assert "intake/load  200 rows, but usually 400 on a Thursday" in text
+    assert "intake/load  400 rows, usually 400 on a Wednesday" in text
     assert f"query {latest.query_ids[0]}, not yet in ACCESS_HISTORY" in text

@@ -148,6 +148,7 @@ def _why(answer: Why) -> Document:
         _finding(own.finding)
         | {
             "follows": list(map(_finding, own.follows)),
+            "below": list(map(_finding, own.below)),
             "dashboards": own.dashboards,
             "fix": own.fix,
         }

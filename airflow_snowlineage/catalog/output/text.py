@@ -71,6 +71,7 @@ from airflow_snowlineage.lineage.model import (
     printable,
     spell_parts,
 )
+from airflow_snowlineage.lineage.objects import is_view
 from airflow_snowlineage.lineage.usage import (
     Reading,
     UseKind,
@@ -334,7 +335,7 @@ def _why(answer: Why, layout: TextOptions) -> Iterator[Section]:
             *["The count is the task's own. The table is the one that it wrote in its last run."]
             * write.presumed,
         ]
-        reached = [*map(_effect, cause.follows), *cause.dashboards]
+        reached = [*map(_effect, (*cause.follows, *cause.below)), *cause.dashboards]
         notes += [f"It then reached {listed(reached)}."] * bool(reached)
         yield [
             Line(f"{title}: {finding.text}", style="red"),
@@ -353,8 +354,11 @@ def _effect(finding: Finding) -> str:
 
 def _table_write_line(write: TableWrite, layout: TextOptions) -> Line:
     rows = "" if write.rows is None else f"  {counted(write.rows, 'row')}"
+    if write.usual and write.rows is not None:
+        rows += f", {'but ' * write.is_unusual}usually {write.usual.rows:,} on a {write.at:%A}"
     notes = [f"query {write.query_ids[-1]}", *["not yet in ACCESS_HISTORY"] * write.presumed]
-    return Line(f"{layout.time(write.at)}  {task_name(write.writer)}{rows}", ", ".join(notes))
+    text = f"{layout.time(write.at)}  {task_name(write.writer)}{rows}"
+    return Line(text, ", ".join(notes), "yellow" * write.is_unusual)
 
 
 @sections.register
@@ -626,9 +630,10 @@ def _description(answer: Description, layout: TextOptions) -> Iterator[Section]:
     def last(verb: str, noun: str, at: datetime | None) -> str:
         return f"last {verb} {layout.time(at)}" if at else f"no {noun} seen"
 
-    times = [last("written", "write", answer.last_write), last("read", "read", answer.last_read)]
+    made = "defined" if is_view(answer.kind) else "written"
+    times = [last(made, "write", answer.last_write), last("read", "read", answer.last_read)]
     if answer.feeds and not answer.last_read:
-        times[1] = f"feeds {counted(len(answer.feeds), 'table')}, no other read seen"
+        times[1] = f"feeds {counted(len(answer.feeds), 'object')}, no other read seen"
     if answer.dropped_at:
         gone = Gone(answer.dropped_at, answer.renamed_to)
         times.append(f"{gone} {layout.time(gone.at)}")
@@ -652,7 +657,7 @@ def _description(answer: Description, layout: TextOptions) -> Iterator[Section]:
             lines.append(Line(" ".join(column.comment.split()), style="dim", margin="    "))
     yield titled("Columns:", lines)
     yield titled("Rows are decided by:", (Line(clause.text) for clause in answer.clauses))
-    yield titled("Written by:", (write_line(own, layout) for own in answer.writers))
+    yield titled(f"{made.title()} by:", (write_line(own, layout) for own in answer.writers))
     yield titled("Recent writes:", (_table_write_line(own, layout) for own in answer.writes[:5]))
     yield titled("Read by:", _reader_lines(answer.readers, layout))
     yield titled(
@@ -755,6 +760,10 @@ def _order(check: OrderCheck, layout: TextOptions) -> Iterator[Section]:
 def _change(answer: ChangeImpact, layout: TextOptions) -> Iterator[Section]:
     yield [Line(answer.summary, style=VERDICT_STYLES[answer.verdict])]
     lines = [Line(f"{note.place} would fail: {note.text}") for note in answer.failing]
+    for each in answer.removed:
+        removal = each.removal
+        lines.append(Line(f"{name_of(removal.column)} is {removal.how} in {removal.place}"))
+        lines += (Line(" ".join(use).strip(), margin="  ") for use in dict.fromkeys(uses(each)))
     for own in answer.altered:
         change, reached = own.alteration, listed(own.reached)
         who = (
@@ -765,10 +774,6 @@ def _change(answer: ChangeImpact, layout: TextOptions) -> Iterator[Section]:
             else "its use is not known"
         )
         lines.append(Line(f"{name_of(change.column)}: {change.how}; {who}", str(change.place)))
-    for each in answer.removed:
-        removal = each.removal
-        lines.append(Line(f"{name_of(removal.column)} is {removal.how} in {removal.place}"))
-        lines += (Line(" ".join(use).strip(), margin="  ") for use in dict.fromkeys(uses(each)))
     yield lines
     yield titled("Fixed by this change:", map(Line, names_of(answer.mended)))
     yield titled("Downstream of what breaks:", map(Line, names_of(answer.downstream)))

@@ -62,7 +62,7 @@ function schemaList(address, schemas) {
   );
   const line = ({ account, name, tables }) => {
     const state = { schema: toRef({ name, space: "relation" }), account: account || null };
-    const count = tables && html("span", { class: "muted" }, counted(tables, "table"));
+    const count = tables && html("span", { class: "muted" }, counted(tables, "object"));
     return html("li", {}, placeLink(address, state, spelled(name.slice(-1))), count);
   };
   return [...databases].map(([database, own]) =>
@@ -215,7 +215,7 @@ export function schemaPage(address, schema, { tables, cut }) {
       html("p", { class: "about" }, accountNote(address.get("account"))),
     ),
     card(
-      "Tables",
+      "Objects",
       tables.length,
       tables.length
         ? filtered(

@@ -143,7 +143,7 @@ export class TablePage {
         answer.tags.map(tagBadge),
         last(isView ? "defined" : "written", answer.last_write) ??
           html("span", {}, "No write seen"),
-        feeds.length > 0 && html("span", {}, `Feeds ${counted(feeds.length, "table")}`),
+        feeds.length > 0 && html("span", {}, `Feeds ${counted(feeds.length, "object")}`),
         last("read", answer.last_read) ?? (isCovered && html("span", {}, noRead)),
         accountNote(account),
       ),

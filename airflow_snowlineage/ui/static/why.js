@@ -72,7 +72,7 @@ export class WhyPage {
     if (!this.element.hidden) this.#draw?.();
   }
 
-  #cause(title, { kind, table, at, text, write, follows, dashboards, fix }, account) {
+  #cause(title, { kind, table, at, text, write, follows, below, dashboards, fix }, account) {
     const { writer } = write;
     const [advice, command] = fix.split(/(snowlineage rerun .*)/s);
     const rerun = { ...overviewOf(table, account), view: "rerun", since: at.slice(0, 16) };
@@ -84,7 +84,7 @@ export class WhyPage {
         legible(text.slice(table.length)),
       );
     const reached = [
-      ...follows.map(effect),
+      ...[...follows, ...below].map(effect),
       ...dashboards.map((label) => html("li", {}, legible(label))),
     ];
     return card(
@@ -125,7 +125,11 @@ export class WhyPage {
     };
     if (!pictureOf(graph, state).tables.size) return null;
     const canvas = new Canvas({
-      select: (node, to) => node && !to && this.address.go(overviewOf(askable(node.end), account)),
+      select: (node, to) =>
+        node &&
+        !to &&
+        node.kind !== "reader" &&
+        this.address.go(overviewOf(askable(node.end), account)),
       toggleFold: () => {
         state.unfolded = !state.unfolded;
         this.#draw();

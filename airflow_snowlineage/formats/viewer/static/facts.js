@@ -6,17 +6,17 @@ import { legible } from "./names.js";
 
 const MEANINGS = {
   recorded: "Snowflake recorded this source for this column.",
-  proven: "A step through a view, which follows from Snowflake's record.",
-  parsed: "A step through a view, read from the view's SQL. Snowflake did not record it.",
+  proven: "A step through a view. A write that read this column of the view proves it.",
+  parsed: "A step through a view, read from the view's SQL. No recorded write proves it.",
   unresolved: "Snowflake recorded this base table column, but not which views it came through.",
   indirect: "The column was only filtered or joined on. None of its values were written.",
   read: "A query read this, and wrote nothing that Snowflake recorded.",
   carried: "The data came through a table that has since been refilled or dropped.",
   doubtful: "This edge may be false.",
-  new: "The run before did not have this edge.",
+  new: "The earlier run did not have this edge.",
   changed: "Some of the column edges between these tables are new or gone.",
-  gone: "The run before had this edge, and this run does not.",
-  unconfirmed: "The run before had this edge. This run has not shown it, but it may not be gone.",
+  gone: "The earlier run had this edge, and this run does not.",
+  unconfirmed: "The earlier run had this edge. This run has not shown it, but it may not be gone.",
   superseded: "Only an earlier try wrote this edge. A later try wrote the same table without it.",
   retired: "No longer current: its target has since been replaced, emptied or dropped.",
 };
@@ -150,7 +150,10 @@ export function formulaOf({ formula, derivation } = {}) {
   return html("div", { class: "formula" }, html("span", { class: "badge" }, derivation), code);
 }
 
-/** An Airflow task, or else a Snowflake user and role. Either may have a label. */
+/**
+ * An Airflow task, or else a Snowflake user and role. Either may have a label.
+ * @param {Json} writer
+ */
 export function writerName({ dag_id, task_id, user, role, label }) {
   const names = [user && `user ${user}`, role && `role ${role}`].filter(Boolean);
   const login = names.join(" with ") || "outside Airflow";

@@ -26,13 +26,14 @@ export function banner({ tone, title, text, more }, tag = "p", after = null) {
 }
 
 /**
- * The first message in one line, which opens to show all of them in full.
+ * One message in full, or the first of several in one line that opens to show them all.
  * @param {Message[]} messages
  */
 export function statusLine(messages) {
   if (!messages.length) return null;
   const rest = messages.slice(1);
-  const count = rest.length > 0 && html("span", { class: "count" }, `${rest.length} more`);
+  if (!rest.length) return banner(messages[0]);
+  const count = html("span", { class: "count" }, `${rest.length} more`);
   const first = banner(messages[0], "summary", [count, icon("down")]);
   return html(
     "details",
