@@ -371,7 +371,7 @@ function rowsCard(latestFirst, whyLink) {
     "figure",
     { class: "chart rows" },
     html("figcaption", {}, label),
-    svg("svg", { ...frame, role: "img", "aria-label": label }, bars),
+    bars.length > 1 && svg("svg", { ...frame, role: "img", "aria-label": label }, bars),
     html("div", {}, ends),
   );
   return card("Rows for each write", null, figure, whyLink);
