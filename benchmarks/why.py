@@ -8,10 +8,12 @@ from __future__ import annotations
 import argparse
 import math
 import random
+import statistics
 import tempfile
 import time
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import ExitStack
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
@@ -135,21 +137,23 @@ def first_cause(pipeline: Pipeline) -> str | None:
     return causes[0].finding.table.parts[-1] if causes else None
 
 
-def seconds_for(copies: int) -> float:
-    """Return the CPU time of one answer, in a store with this many pipelines."""
-    pipelines = [Pipeline(0, "half", str(n) if n else "") for n in range(copies)]
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        Store.open(f"sqlite:///{folder}/store.db") as store,
-        time_machine.travel(pipelines[0].now, tick=False),
-    ):
-        fill(store, pipelines)
-        times = []
-        for _ in range(9):
-            began = time.process_time()
-            Catalog(store).why(f"D.S.{pipelines[0].end}")
-            times.append(time.process_time() - began)
-    return sorted(times)[4]
+def seconds_for(*sizes: int) -> list[float]:
+    """Return the CPU time of one answer in stores with this many pipelines, asked in turn."""
+    asked = Pipeline(0, "half")
+    with ExitStack() as stack:
+        folder = stack.enter_context(tempfile.TemporaryDirectory())
+        stack.enter_context(time_machine.travel(asked.now, tick=False))
+        times: dict[Store, list[float]] = {}
+        for size in sizes:
+            store = stack.enter_context(Store.open(f"sqlite:///{folder}/{size}.db"))
+            fill(store, [Pipeline(0, "half", str(n) if n else "") for n in range(size)])
+            times[store] = []
+        for _ in range(25):
+            for store, own in times.items():
+                began = time.process_time()
+                Catalog(store).why(f"D.S.{asked.end}")
+                own.append(time.process_time() - began)
+    return [statistics.median(own) for own in times.values()]
 
 
 def main() -> None:
@@ -166,7 +170,7 @@ def main() -> None:
         f"Missed: {dict(missed)}"
     )
     print(f"Healthy pipelines with a finding: {troubled} of {len(seeds)}")
-    small, large = seconds_for(5), seconds_for(50)
+    small, large = seconds_for(5, 50)
     print(
         f"An answer takes {small * 1000:.0f} ms, "
         f"and {large / small:.2f} times that at ten times the store"
