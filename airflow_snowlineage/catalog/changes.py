@@ -144,10 +144,10 @@ class Production:
             found += writes
         return found
 
-    def views_over(self, table: Dataset, mended: Collection[Dataset]) -> set[Dataset]:
-        """The mended views that read a table, and the views over those."""
+    def views_over(self, table: Dataset, among: Collection[Dataset]) -> set[Dataset]:
+        """Those of some views that read a table, and the views over those."""
         pairs = (*((source, target.dataset) for source, target in self.edges), *self.filters)
-        direct = {view for source, view in pairs if source.dataset == table and view in mended}
+        direct = {view for source, view in pairs if source.dataset == table and view in among}
         direct = {view for view in direct if is_view(self.kinds.get(view, ""))}
         found = set(direct)
         while direct:
@@ -320,15 +320,16 @@ def change_impact(
     ]
 
     unknown = [str(note) for note in sorted({*change.not_understood, *found.doubts})]
-    if removed:
+    # Once a removal has a use, only a lack of days matters: its list of readers may be short.
+    names = [each.removal.column for each in removed if not (each.breaks or each.readers)]
+    if names or (removed and not record.days.count):
         # What is not on record at all could be a view, if not every view is.
         unlisted = "view" if undefined_views(record, production.kinds) else "table"
-        names = [each.column for each in found.removals]
         kinds = {name.dataset: production.kinds.get(name.dataset, unlisted) for name in names}
         gaps = find_gaps(record, settings, kinds, names)
         unknown += explain(gap for gap in gaps if gap.kind is not GapKind.LOST_TAGS)
     alterations = _alterations(change, writes, found)
-    altered, doubts = _with_reach(production, record, alterations, limit, settings)
+    altered, writers, doubts = _with_reach(production, record, alterations, limit, settings)
     unknown = list(dict.fromkeys((*unknown, *doubts)))
     failing = (*change.failing, *found.failing, *_stale_streams(change, writes, production))
     readers = by_reader({*readers, *(reading for own in altered for reading in own.readers)})
@@ -364,7 +365,7 @@ def change_impact(
         mended=found.mended,
         downstream=tuple(sorted(set(beyond.graph.columns) - set(broken))) if beyond else (),
         readers=tuple(readers),
-        tasks=make_tasks(view, written, readers),
+        tasks=make_tasks(view, [*written, *writers], readers),
         unknown=tuple(unknown),
         days=record.days,
         graph=_graph(production, found, beyond),
@@ -403,9 +404,10 @@ def _with_reach(
     alterations: Sequence[Alteration],
     limit: int,
     settings: Settings,
-) -> tuple[tuple[Altered, ...], tuple[str, ...]]:
-    """Return who gets each alteration, and why one that breaks its users has no all-clear."""
+) -> tuple[tuple[Altered, ...], list[tuple[Writer, Dataset]], tuple[str, ...]]:
+    """Return who gets each alteration, who passes it on, and why one may have no all-clear."""
     reach = {}
+    writers: list[tuple[Writer, Dataset]] = []
     for column in {own.column for own in alterations}:
         starts = [Match.of(production.account, column)]
         walk = Walk(
@@ -414,6 +416,12 @@ def _with_reach(
         fed = [
             target for _, target in (*walk.edges, *walk.filters) if target.dataset != column.dataset
         ]
+        writers += (
+            (writer, target.dataset)
+            for (_, target), info in (*walk.edges.items(), *walk.filters.items())
+            if not is_view(production.kinds.get(target.dataset, ""))
+            for writer in info.tasks
+        )
         fed = fed if column.name else list(map(whole_of, fed))
         names = record.under_every_name([column])
         written = (seen.access.other for seen in record.read_by_writes(names))
@@ -437,9 +445,8 @@ def _with_reach(
         for own in alterations
     ]
     altered.sort(key=lambda own: (not own.is_used, not own.alteration.breaks))
-    return tuple(altered), explain(
-        g for own in alterations if own.breaks for g in hiding(own.column)
-    )
+    doubts = explain(g for own in alterations if own.breaks for g in hiding(own.column))
+    return tuple(altered), writers, doubts
 
 
 def _unseen_breaks(
@@ -451,6 +458,7 @@ def _unseen_breaks(
 ) -> Iterator[Break]:
     """Give the recent writes that read what is removed, though no current edge shows it."""
     rewritten = {write.target for write in (*change.writes, *change.former_writes)}
+    judged_views = {*found.mended, *(own.dataset for own in found.broken if own.dataset)}
     for removal in found.removals:
         table, name = removal.column.dataset, removal.column.name
         in_graph = {
@@ -459,7 +467,7 @@ def _unseen_breaks(
             if any(own.dataset == table and name in (WHOLE, own.name) for own in write.reads)
         }
         # A write that reads a view is recorded as reading the view's tables too.
-        views = (Column(view, WHOLE) for view in production.views_over(table, found.mended))
+        views = (Column(view, WHOLE) for view in production.views_over(table, judged_views))
         in_graph |= {own.access.by for own in record.read_by_writes(views)}
         seen = record.read_by_writes(record.under_every_name([removal.column]))
         for by, target in dict.fromkeys((own.access.by, own.access.other) for own in seen):

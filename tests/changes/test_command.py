@@ -166,6 +166,9 @@ def test_other_values_fail_the_command_only_if_asked(snapshot, files):
     assert (answer["verdict"], altered["how"]) == ("values_change", "cents / 100 → cents")
     assert altered["reaches"] == ["D.S.REPORT.TOTAL"]
     assert [reader["label"] for reader in altered["readers"]] == ["Metabase dashboard 1"]
+    assert [(own["task_id"], own["writes"]) for own in answer["tasks"]] == [
+        ("report", ["D.S.REPORT"])
+    ]
     assert comment(snapshot, ["--fail-on", "values", *arguments]).stdout.startswith("### Values")
 
 
@@ -245,6 +248,18 @@ def test_a_count_may_break_and_is_not_said_to(tmp_path, files):
         "Used: this change breaks 1 reader, and may break 1 other reader.",
         "Used: this change may break 1 reader.",
     ]
+
+
+def test_a_broken_view_is_not_counted_again_as_its_reader_s_temporary_table(tmp_path, files):
+    set_up = ["create table t (a int, b int)", "create view v as select a from t"]
+    build = ["create temporary table w as select a from v", "create table u as select a from w"]
+    with Sandbox() as sandbox:
+        execute(sandbox, set_up, **LOGIN)
+        task = run_task(sandbox, "shop", "build", build, **LOGIN)
+        store = collect(sandbox, tmp_path / "store.db", [task])
+    answer = impact(store, *files("alter table t drop a"))
+    assert answer["summary"] == "Used: this change breaks 1 view."
+    assert [(own["task_id"], own["writes"]) for own in answer["tasks"]] == [("build", ["D.S.U"])]
 
 
 def test_a_view_has_a_definition_and_no_writes(store):

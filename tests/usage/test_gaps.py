@@ -119,6 +119,15 @@ def test_a_column_that_is_newer_than_the_first_day_needed_gets_no_all_clear(url,
     assert "  D.S.T: B\n" in run(url, "unused").stdout
 
 
+def test_a_change_is_not_told_to_wait_once_it_is_known_to_break(url, load, tmp_path):
+    load(*rows.month(), rows.rebuild("T", A="S.A", B="S.B", day=5), rows.read("T.A", day=6))
+    said = {}
+    for name, status in (("a", 1), ("b", 3)):
+        (tmp_path / "x.sql").write_text(f"alter table d.s.t drop column {name}")
+        said[name] = run(url, "impact", "--sql", tmp_path / "x.sql", status=status).stdout
+    assert ["Too new to judge" in said[name] for name in "ab"] == [False, True]
+
+
 def test_a_file_that_lost_a_row_covers_no_days_until_it_is_mended(url, load):
     good = *rows.month(), rows.write("T", A="S.A", B="S.B"), rows.read("T.A")
     broken = rows.read("T.B", DIRECT_OBJECTS_ACCESSED='[{"objectName": ')
