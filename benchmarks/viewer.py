@@ -17,7 +17,7 @@ from playwright.sync_api import Browser, Page, sync_playwright
 
 from airflow_snowlineage.formats import viewer
 from airflow_snowlineage.formats.json import graph_document
-from airflow_snowlineage.formats.mermaid import to_mermaid
+from airflow_snowlineage.formats.mermaid import draw
 from airflow_snowlineage.formats.viewer import bundle
 from airflow_snowlineage.lineage.graph import build_graph
 from airflow_snowlineage.lineage.model import Basis, Column, Dataset, Edge, Flow, Graph
@@ -115,7 +115,7 @@ def compare(browser: Browser, graph: Graph, repeats: int) -> list[float]:
     def check_mermaid(page: Page) -> None:
         assert page.locator("svg text").count() >= sum(map(len, order.values())), "no diagram"
 
-    document, text = graph_document(graph), to_mermaid(graph, "column")
+    document, text = graph_document(graph), draw(graph, "column").text
     rounds = [
         (
             *timed(browser, ours, DRAW_WITH_VIEWER, document, check_viewer),

@@ -24,7 +24,7 @@ def find_dashboards(view: VisibleGraph, text: str) -> list[str]:
     return sorted(label for label in labels if all(word in label.casefold() for word in words))
 
 
-def labels_fitting(view: VisibleGraph, name: str | Match) -> list[str]:
+def _labels_fitting(view: VisibleGraph, name: str | Match) -> list[str]:
     """Return the label that the name is, or is the end of. Most names fit none."""
     if not isinstance(name, str) or " " not in name.strip() or '"' in name:
         return []
@@ -37,8 +37,8 @@ def labels_fitting(view: VisibleGraph, name: str | Match) -> list[str]:
 
 
 def dashboard_readings(view: VisibleGraph, name: str, account: str | None) -> list[Reading]:
-    starts, labels = resolve_dashboard(view, name, account), labels_fitting(view, name)
-    if not starts:
+    labels = _labels_fitting(view, name)
+    if not (starts := _columns_read(view, labels, account)):
         return []
     readings = Record(view, starts[0].account, DAYS).readers_of(own.column for own in starts)
     return [own for own in readings if own.reader.label in labels]
@@ -46,7 +46,10 @@ def dashboard_readings(view: VisibleGraph, name: str, account: str | None) -> li
 
 def resolve_dashboard(view: VisibleGraph, name: str | Match, account: str | None) -> list[Match]:
     """Return nothing if the name is not a dashboard's label, or the end of one."""
-    labels = labels_fitting(view, name)
+    return _columns_read(view, _labels_fitting(view, name), account)
+
+
+def _columns_read(view: VisibleGraph, labels: list[str], account: str | None) -> list[Match]:
     reads = [own for label in labels for own in read_by_dashboard(view.conn, label)]
     reads = [(key, seen) for key, seen in reads if account in (None, key)]
     if not reads:

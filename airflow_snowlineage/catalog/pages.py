@@ -323,7 +323,8 @@ def _no_use(view: VisibleGraph, accounts: Sequence[str], settings: Settings) -> 
             detail = f"No read seen of it, or of anything made from it, on {found.days}"
             items.append(Item(name, detail, name, account, table=name))
         unknown += found.unknown
-        if count := 0 if found.unknown else sum(own.name == WHOLE for own in found.not_judged):
+        count = sum(own.name == WHOLE for own in found.not_judged)
+        if count and not found.unknown:
             unknown.append(
                 f"Not judged: {counted(count, 'table')}, too new or with a gap in the record."
             )

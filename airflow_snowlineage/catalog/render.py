@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import msgspec
@@ -32,7 +32,7 @@ def render(
     level: str | None = None,
     show_indirect: bool = False,
     layout: TextOptions | None = None,
-    gaps: Iterable[str] = (),
+    gaps: Sequence[str] = (),
 ) -> Rendered:
     """An answer or a bare graph, as ``tree`` (text), ``json``, ``csv``, ``mermaid`` or ``html``.
 
@@ -54,7 +54,6 @@ def render(
         diagram = draw(graph, level, show_indirect, gaps, summary)
         return Rendered(diagram.text, (*diagram.notices, *notices))
     if to == "json" and is_bare:
-        gaps = list(gaps)
         text = to_json(graph, {"notices": gaps} if gaps else None)
     elif to == "json":
         text = msgspec.json.format(msgspec.json.encode(members(answer))).decode() + "\n"

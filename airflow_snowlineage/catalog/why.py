@@ -79,7 +79,7 @@ def why(
     grouped, further = _by_cause(findings, parents), {}
     if name and findings:
         below = _downstream(view, account, starts) - above
-        parents = _upstream(view, account, above | below)
+        parents = _upstream(view, account, below, known=parents)
         later = list(_findings(view, account, check(below), parents, now, may_read_sql))
         further = dict(_by_cause([*findings, *_without_builds(later)], parents))
     record, children = Record(view, account, DAYS), _children(parents)
@@ -128,9 +128,11 @@ def _written_lately(view: VisibleGraph, account: str, now: datetime) -> list[Dat
     return sorted(ids.keys() - view.dropped_at(ids).keys())
 
 
-def _upstream(view: VisibleGraph, account: str, starts: Iterable[Dataset]) -> _Parents:
+def _upstream(
+    view: VisibleGraph, account: str, starts: Iterable[Dataset], known: _Parents | None = None
+) -> _Parents:
     """Return each table's sources, with those that only filter or join, as far as they go."""
-    parents: dict[Dataset, set[Dataset]] = {}
+    parents = dict(known or {})
     waiting = set(starts)
     while waiting:
         ids = {dataset_id(account, table): table for table in waiting}
@@ -144,7 +146,7 @@ def _upstream(view: VisibleGraph, account: str, starts: Iterable[Dataset]) -> _P
 
 
 def _downstream(view: VisibleGraph, account: str, starts: Iterable[Dataset]) -> set[Dataset]:
-    """Return the nearest tables that are made from these, or that filter or join on them."""
+    """Return some of the tables that are made from these, or that filter or join on them."""
     matches = [Match.of(account, Column(table, WHOLE)) for table in sorted(starts)]
     walk = Walk(
         view, matches, Sources.COMBINED, upstream=False, limit=_EDGES_BELOW, past_filters=True

@@ -6,7 +6,7 @@ import os
 import shutil
 import stat
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Any, BinaryIO, TextIO, TypeVar
@@ -135,7 +135,7 @@ def print_answer(
     level: str | None = None,
     show_indirect: bool = False,
     list_queries: bool = False,
-    gaps: Iterable[str] = (),
+    gaps: Sequence[str] = (),
 ) -> None:
     """Where the format has no room for the answer's notices, they go to standard error."""
     from airflow_snowlineage.catalog.output.text import TextOptions

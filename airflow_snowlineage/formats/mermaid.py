@@ -66,11 +66,6 @@ _SMALL = "font-size:12px"
 _Link = tuple[Column, Column, str]
 
 
-def to_mermaid(graph: Graph, level: str | None = None, show_indirect: bool = False) -> str:
-    """The flowchart's text. ``level`` is "column", "table", or None to choose by size."""
-    return draw(graph, level, show_indirect).text
-
-
 def draw(
     graph: Graph,
     level: str | None = None,
@@ -78,8 +73,9 @@ def draw(
     gaps: Sequence[str] = (),
     summary: str = "",
 ) -> Diagram:
-    """As ``to_mermaid``, with the notices that go with the text.
+    """Return the flowchart's text, and the notices that go with it.
 
+    :param level: "column", "table", or None to choose by size.
     :param gaps: Sentences on what the graph may lack. They become comments, which the legend cites.
     :param summary: What it covers, also for a comment.
     """

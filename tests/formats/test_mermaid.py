@@ -1,4 +1,4 @@
-from airflow_snowlineage.formats.mermaid import READABLE_EDGES, draw, to_mermaid
+from airflow_snowlineage.formats.mermaid import READABLE_EDGES, draw
 from tests.formats.graphs import EVERYTHING, column, graph_of, wide
 
 
@@ -7,7 +7,7 @@ def arrows(text):
 
 
 def test_a_subgraph_for_each_table_and_a_node_for_each_column():
-    text = to_mermaid(graph_of([(column("A", "ORDER_ID"), column("B", "ID"))]))
+    text = draw(graph_of([(column("A", "ORDER_ID"), column("B", "ID"))])).text
     assert text.startswith("flowchart LR\n")
     assert text.splitlines()[2:9] == [
         '  subgraph t0["DB.S.A"]',
@@ -22,7 +22,7 @@ def test_a_subgraph_for_each_table_and_a_node_for_each_column():
 
 
 def test_what_snowflake_did_not_record_is_dashed_and_explained():
-    text = to_mermaid(EVERYTHING)
+    text = draw(EVERYTHING).text
     assert [arrow.split()[1] for arrow in arrows(text)] == [
         "-->",
         "-.->",
@@ -37,7 +37,7 @@ def test_what_snowflake_did_not_record_is_dashed_and_explained():
 
 
 def test_influence_is_hidden_until_asked_for():
-    hidden, shown = to_mermaid(EVERYTHING), to_mermaid(EVERYTHING, show_indirect=True)
+    hidden, shown = draw(EVERYTHING).text, draw(EVERYTHING, show_indirect=True).text
     for words in ("FILTER", "STATUS", "-.-o", "filter or join"):
         assert words not in hidden
         assert words in shown
@@ -59,7 +59,7 @@ def test_columns_can_be_insisted_on_with_a_warning_past_what_mermaid_draws():
 
 
 def test_an_empty_graph_says_so():
-    assert "No lineage" in to_mermaid(graph_of([]))
+    assert "No lineage" in draw(graph_of([])).text
 
 
 def test_gaps_and_the_summary_stay_within_their_comments():

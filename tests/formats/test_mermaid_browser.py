@@ -7,7 +7,7 @@ import re
 import pytest
 
 from airflow_snowlineage.exports.reader import Export, read_rows
-from airflow_snowlineage.formats.mermaid import to_mermaid
+from airflow_snowlineage.formats.mermaid import draw
 from airflow_snowlineage.formats.viewer import npm
 from airflow_snowlineage.lineage.graph import build_graph
 from airflow_snowlineage.lineage.model import Column, Dataset, Sources, Space, resolve_name, spell
@@ -60,7 +60,7 @@ def reads_as(lines, name):
 
 
 def assert_drawn_exactly(render, graph):
-    drawn = render(to_mermaid(graph, "column", show_indirect=True))
+    drawn = render(draw(graph, "column", show_indirect=True).text)
     names = {}
     for number, (dataset, columns) in enumerate(graph.columns.items()):
         names[f"t{number}"] = spell(dataset)
@@ -111,7 +111,7 @@ def test_every_kind_of_object_is_drawn(render):
 
 def test_long_titles_over_short_columns_do_not_collide(render):
     ends = [column(f"INTERMEDIATE_ORDER_ITEMS_WITH_DISCOUNTS_{n}", "ID") for n in range(3)]
-    boxes = render(to_mermaid(graph_of([(ends[0], ends[1]), (ends[1], ends[2])])))["boxes"]
+    boxes = render(draw(graph_of([(ends[0], ends[1]), (ends[1], ends[2])])).text)["boxes"]
     first, second, third = sorted(boxes, key=lambda box: box["left"])
     assert first["right"] < second["left"] < second["right"] < third["left"]
 
@@ -131,12 +131,12 @@ def test_names_made_of_mermaids_own_syntax_read_back(render):
 def test_what_a_page_would_swallow_gets_a_stand_in(render):
     stand_ins = {" a  b ": "␣a␣␣b␣", "a\tb\r\n\x01": "a␉b␍␊␁", "ﬂ°1¶ß": "ﬂ\u2060°1¶\u2060ß"}
     graph = graph_of([(column("A", name), column("B", "X")) for name in stand_ins])
-    labels = render(to_mermaid(graph))["labels"]
+    labels = render(draw(graph).text)["labels"]
     assert ["".join(labels[f"t0c{n}"]) for n in range(3)] == list(stand_ins.values())
 
 
 def test_the_fallback_to_tables_and_the_empty_diagram_are_drawn(render):
-    drawn = render(to_mermaid(wide(600)))
+    drawn = render(draw(wide(600)).text)
     assert drawn["arrows"] == 1
     assert "600 column edges" in " ".join(drawn["labels"]["notes"])
-    assert render(to_mermaid(graph_of([])))["labels"]["notes"] == ["No lineage"]
+    assert render(draw(graph_of([])).text)["labels"]["notes"] == ["No lineage"]

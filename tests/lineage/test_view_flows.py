@@ -3,7 +3,7 @@
 import pytest
 
 from airflow_snowlineage.formats.json import graph_document
-from airflow_snowlineage.formats.mermaid import to_mermaid
+from airflow_snowlineage.formats.mermaid import draw
 from airflow_snowlineage.lineage.graph import build_graph, without_shortcuts
 from airflow_snowlineage.lineage.model import Dataset
 from airflow_snowlineage.lineage.sql.parsing import MAX_LENGTH
@@ -215,7 +215,7 @@ def test_a_picture_hides_what_a_chain_of_views_explains(account):
     assert set(arrows(graph)) - set(arrows(without_shortcuts(graph))) == {"T.A => V.X"}
     marked = [edge for edge in graph_document(graph)["edges"] if edge.get("shortcut")]
     assert [edge["evidence"] for edge in marked] == ["proven"]
-    assert to_mermaid(graph) == to_mermaid(without_shortcuts(graph))
+    assert draw(graph).text == draw(without_shortcuts(graph)).text
 
 
 def test_a_picture_hides_an_unknown_route_that_a_view_explains(account):

@@ -13,7 +13,7 @@ from airflow_snowlineage.cli.convert import convert
 from airflow_snowlineage.formats.csv import edge_rows, write_csv
 from airflow_snowlineage.formats.html import to_html
 from airflow_snowlineage.formats.json import graph_document
-from airflow_snowlineage.formats.mermaid import to_mermaid
+from airflow_snowlineage.formats.mermaid import draw
 from airflow_snowlineage.formats.viewer import npm
 from airflow_snowlineage.lineage.graph import build_graph
 from airflow_snowlineage.lineage.model import Basis, Sources
@@ -58,11 +58,11 @@ def test_the_file_needs_nothing_else(open_file, page):
     viewer.press("Clear the selection")
 
     assert viewer.download("CSV") == write_csv(edge_rows(graph))
-    assert viewer.download("Mermaid") == to_mermaid(graph)
+    assert viewer.download("Mermaid") == draw(graph).text
     viewer.press("Filters")
     assert json.loads(viewer.download("JSON")) == graph_document(graph)
     viewer.press("Tables")
-    assert viewer.download("Mermaid") == to_mermaid(graph, "table", show_indirect=True)
+    assert viewer.download("Mermaid") == draw(graph, "table", show_indirect=True).text
     viewer.press("Mermaid")
     viewer(".picture image").wait_for()
     assert [scheme for scheme in asked if scheme != "blob"] == ["file"]
@@ -131,7 +131,7 @@ def test_a_shortcut_past_a_chain_of_views_is_hidden_as_the_command_hides_it(open
     graph = build_graph([warehouse.flow(edges, views=["LOW", "TOP"])])
     viewer = open_file(page_of(graph, "Views"))
     assert len(viewer.edges()) == 2
-    assert viewer.download("Mermaid") == to_mermaid(graph)
+    assert viewer.download("Mermaid") == draw(graph).text
 
 
 def test_carried_and_doubtful_edges_and_dropped_tables_explain_themselves(open_file):
